@@ -23,6 +23,17 @@ if not task.is_superseded():
     print(f"saved {step}")
 """
 
+# The end of an mpi4py program. MPICH 4.0 hangs for good if one rank finalizes while another is still in a collective
+# (pmodels/mpich#6596), so the ranks first meet outside MPI, in the folder $MEETING.
+LEAVE_TOGETHER = """
+import os, pathlib, time
+
+meeting = pathlib.Path(os.environ["MEETING"], os.environ["TENSORHOP_RUN"], os.environ["TENSORHOP_ATTEMPT"])
+(meeting / str(world.rank)).mkdir(parents=True)
+while len(os.listdir(meeting)) < world.size:
+    time.sleep(0.02)
+"""
+
 
 def status(workspace, *run):
     return json.loads(workspace.tensorhop("status", *run, "--json").stdout)
@@ -76,6 +87,16 @@ def pids(workspace, host, program):
     """The processes of one of tensorhop's own programs: supervise or agent."""
     found = workspace.processes(host).get(host, [])
     return [each.pid for each in found if f" {program} " in each.command and "python" in each.command.split()[0]]
+
+
+def process_states(workspace, tasks):
+    return [workspace.lab.run(task["host"], ["ps", "-o", "state=", "-p", task["pid"]]).stdout[0] for task in tasks]
+
+
+def await_suspension(workspace, run):
+    """It shows once the record has been silent for 15 s. That outlasts a `heartbeat_timeout` of 8 s."""
+    found = await_status(workspace, run, lambda found: "suspended" in (found["reason"] or ""), "the suspension")
+    assert process_states(workspace, found["tasks"]) == ["T"] * len(found["tasks"])
 
 
 def await_no_processes(workspace, *hosts):

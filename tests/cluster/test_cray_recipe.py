@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.cluster.helpers import printed
+from tests.cluster.helpers import LEAVE_TOGETHER, printed
 from tests.standins.site import PbsSite
 
 RECIPE = Path(__file__).parents[2] / "docs/recipes/cray"
@@ -61,9 +61,10 @@ def test_the_job_runs(lab, login):
     login.write_sites(here.replace("modules: [", f"modules: [use {site.folder}/modules, PrgEnv-cray, "))
     # What the lab lacks: the wheel, /opt/cray, and a Cray's network.
     software = {"pip": ["mpi4py>=4.1"], "mounts": [f"{login.folder}:/work"]}
-    scaled = {"software": software, "env": {"MPI4PY_LIBMPI": "libmpi.so.12", "UCX_TLS": "tcp,self"}}
+    env = {"MPI4PY_LIBMPI": "libmpi.so.12", "UCX_TLS": "tcp,self", "MEETING": login.home}
+    scaled = {"software": software, "env": env}
     login.write("tensorhop.yaml", f"{JOB}sites: {json.dumps({'cray': scaled})}")
-    login.write("check.py", (RECIPE / "check.py").read_text())
+    login.write("check.py", (RECIPE / "check.py").read_text() + LEAVE_TOGETHER)
     login.env["PATH"] += ":/opt/client/bin"
 
     login.tensorhop("run", "--on", "cray")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.helpers import await_no_processes, printed, status, submit
+from tests.cluster.helpers import LEAVE_TOGETHER, await_no_processes, printed, status, submit
 from tests.software import supplies
 from tests.standins.site import PbsSite
 
@@ -58,7 +58,8 @@ def write_job(workspace, environment, mpi, *, launched_by=None, roles=None, **ke
             "library_path": f"{environment}/mpich",
         },
     }
-    workspace.write("program.py", PROGRAM)
+    job["env"]["MEETING"] = workspace.home
+    workspace.write("program.py", PROGRAM + LEAVE_TOGETHER)
     workspace.write("tensorhop.yaml", json.dumps(job | keys))
 
 
@@ -87,6 +88,17 @@ def test_ranks_that_would_be_separate_worlds_fail(laptop, environment, mpi, othe
     assert laptop.tensorhop("run", "--on", site, check=False).returncode == 1
     assert status(laptop)["cause"] == "mpi-error"
     assert not any(reports(laptop, mpi))
+
+
+def test_a_library_that_makes_worlds_of_one_without_a_word_is_stopped(login, environment):
+    """As a stock MPICH does under a Cray's aprun, which offers it no line to the launcher."""
+    PbsSite(login, "torque", "launcher: aprun", cray=["aprun"], hosts=["n2", "n3"], service="n1")
+    roles = {"worker": {"count": 2, "per_node": 1}}
+    write_job(login, environment, "mpich", roles=roles, restarts=1, run="unset ${!PMI_*}; python program.py")
+    done = login.tensorhop("run", "--on", "pbs", check=False)
+    assert done.returncode == 1 and "has 1 of the job's 2 ranks" in done.stdout
+    assert (status(login)["cause"], status(login)["attempt"]) == ("mpi-error", 1)
+    assert not any(reports(login, "mpich"))
 
 
 def test_roles_of_different_sizes_are_one_world_that_leaves_out_the_evaluator(laptop, environment):

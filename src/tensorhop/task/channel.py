@@ -7,6 +7,7 @@ files reach through containers, wrapper scripts and child processes.
 import contextlib
 import json
 import os
+import sys
 
 VARIABLE = "TENSORHOP_CHANNEL"
 MESSAGES = "messages"
@@ -26,3 +27,12 @@ def send(**fields: object) -> None:
 
 def is_flagged(flag: str) -> bool:
     return _folder is not None and os.path.exists(os.path.join(_folder, flag))
+
+
+def give_up(cause: str, summary: str, fix: str) -> None:
+    """End this process in a way that no `except` can undo, and tell the agent why."""
+    said = f"tensorhop: {summary}"
+    send(finding={"cause": cause, "summary": summary, "evidence": [said], "fix": fix, "curable": False})
+    sys.stdout.flush()
+    print(said, file=sys.stderr, flush=True)
+    os._exit(1)

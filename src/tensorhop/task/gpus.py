@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import re
-import sys
 from typing import Any, Dict, NamedTuple
 
 from tensorhop.task import channel
@@ -72,11 +71,6 @@ def find_obstacle(facts: Dict[str, Any], given: str) -> Obstacle:
 
 
 def refuse_to_go_on(tensorflow: Any, given: str) -> None:
-    """End this process in a way that no `except` can undo, and tell the agent why."""
     cause, reason, fix = find_obstacle(survey(tensorflow), given)
     summary = f"TensorFlow sees no GPU, though the task was given {len(given.split(','))}: {reason}"
-    said, fix = f"tensorhop: {summary}", f"{fix} To train on the CPU all the same, set `require_gpus: false`."
-    channel.send(finding={"cause": cause, "summary": summary, "evidence": [said], "fix": fix, "curable": False})
-    sys.stdout.flush()
-    print(said, file=sys.stderr, flush=True)
-    os._exit(1)
+    channel.give_up(cause, summary, f"{fix} To train on the CPU all the same, set `require_gpus: false`.")

@@ -10,7 +10,7 @@ from typing import Mapping, Sequence
 
 from tensorhop.node.agent.shares import Share
 from tensorhop.node.folder import RunFolder
-from tensorhop.node.plan import FOLLOWER, Plan, index_of, role_of
+from tensorhop.node.plan import FOLLOWER, SIDE_ROLES, Plan, index_of, role_of
 from tensorhop.task import channel
 
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
@@ -59,11 +59,13 @@ def task_variables(
 
 def _python_variables(plan: Plan, task: str, share: Share) -> dict[str, str]:
     role = plan.role(task)
-    guard = [f"{plan.runtime}/tensorhop/task/startup"] if role.require_gpus else []
+    ranks = sum(each.count for each in plan.roles if each.name not in SIDE_ROLES) if plan.is_rank(task) else 0
+    guard = [f"{plan.runtime}/tensorhop/task/startup"] if role.require_gpus or ranks else []
     own = os.pathsep.join([plan.runtime, *guard])
     return {
         "PYTHONPATH": _prepend(own, role.env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))),
         "TENSORHOP_REQUIRED_GPUS": ",".join(share.gpus) if role.require_gpus else "",
+        "TENSORHOP_REQUIRED_RANKS": str(ranks or ""),
         # For tasks that are tensorhop's own programs. Hosts may differ in where they have it.
         "TENSORHOP_PYTHON": sys.executable,
     }

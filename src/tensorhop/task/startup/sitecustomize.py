@@ -1,11 +1,11 @@
-"""Python runs this as it starts, in a task that must have its GPUs. It has to parse under any version of Python."""
+"""Python runs this as it starts, in a task that must have GPUs or fellow ranks. It has to parse under any Python."""
 
 import importlib
 import os
 import sys
 
 if sys.hexversion >= 0x03060000:
-    importlib.import_module("tensorhop_gpu_guard").install()
+    importlib.import_module("tensorhop_guards").install()
 
 # This file hides any other of its name, which must run all the same.
 _here = os.path.dirname(os.path.abspath(__file__))

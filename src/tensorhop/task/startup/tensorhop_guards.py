@@ -1,6 +1,6 @@
-"""Ends a task that was given GPUs as soon as it has imported a TensorFlow that sees none.
+"""Ends a task as soon as it has imported a TensorFlow that sees none of its GPUs, or an MPI that sees no other rank.
 
-Every Python of the task loads this, so it imports next to nothing until TensorFlow has been imported.
+Every Python of the task loads this, so it imports next to nothing until one of those has been imported.
 """
 
 import os
@@ -10,21 +10,28 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, Callable, List
+    from typing import Any, Callable, Dict, List
 
 #: Holds the task's CUDA_VISIBLE_DEVICES, as its agent set it.
-VARIABLE = "TENSORHOP_REQUIRED_GPUS"
+GPUS = "TENSORHOP_REQUIRED_GPUS"
+#: Holds the number of ranks in the job.
+RANKS = "TENSORHOP_REQUIRED_RANKS"
 _PATIENCE = 120
 
 
 def install() -> None:
-    if os.environ.get(VARIABLE):
-        sys.meta_path.insert(0, _Finder())
+    checks = {"tensorflow": (GPUS, _check_gpus), "mpi4py.MPI": (RANKS, _check_world)}
+    wanted = {module: check for module, (variable, check) in checks.items() if os.environ.get(variable)}
+    if wanted:
+        sys.meta_path.insert(0, _Finder(wanted))
 
 
 class _Finder:
+    def __init__(self, checks: "Dict[str, Callable[[Any], None]]") -> None:
+        self._checks = checks
+
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name != "tensorflow":
+        if name not in self._checks:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -36,17 +43,29 @@ class _Finder:
             def execute_and_check(module: "ModuleType") -> None:
                 del loader.exec_module
                 execute(module)
-                _check(sys.modules[name])
+                self._checks[name](sys.modules[name])
 
             loader.exec_module = execute_and_check
         return spec
 
 
-def _check(tensorflow: "Any") -> None:
+def _check_world(mpi: "Any") -> None:
+    """Under a launcher that is not its own, an MPI may make each rank a world of one, and say nothing."""
+    # What this process starts from now on is no rank.
+    ranks = os.environ.pop(RANKS, "")
+    size = mpi.COMM_WORLD.Get_size() if mpi.Is_initialized() else None
+    if ranks and size is not None and size != int(ranks):
+        from tensorhop.task import channel
+
+        summary = f"MPI_COMM_WORLD has {size} of the job's {ranks} ranks, as {mpi.get_vendor()[0]} found no launcher"
+        channel.give_up("mpi-error", summary, "Load the MPI that belongs to the site's launcher, and build against it.")
+
+
+def _check_gpus(tensorflow: "Any") -> None:
     import multiprocessing
 
     # What this process starts from now on, such as a data loader, may well be meant for the CPU.
-    given = os.environ.pop(VARIABLE, "")
+    given = os.environ.pop(GPUS, "")
     if not given or multiprocessing.current_process().name != "MainProcess":
         return
     try:
