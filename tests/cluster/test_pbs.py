@@ -7,15 +7,17 @@ import pytest
 from tests.cluster.helpers import (
     await_no_processes,
     await_status,
+    await_suspension,
     await_training,
     finish,
     pids,
     printed,
+    process_states,
     start_counter,
     status,
     submit,
 )
-from tests.lab import wheelhouse
+from tests.lab import layout, wheelhouse
 from tests.standins.site import PbsSite
 
 UNTIL_SAVED = """
@@ -89,6 +91,38 @@ def test_qdel_stops_the_run_with_its_successors_and_resume_goes_on(login):
     login.tensorhop("stop", run)
     assert printed(login, run)["worker:0"][-1].startswith("saved")
     await_no_processes(login)
+
+
+@pytest.mark.parametrize(("dialect", "launcher"), [("pro", "pbs"), ("torque", "ssh")])
+def test_a_suspended_run_stands_still_and_then_goes_on(login, dialect, launcher):
+    PbsSite(login, dialect, f"launcher: {launcher}")
+    run, found = start_counter(login, "pbs", "heartbeat_timeout: 8s")
+    login.run(["qsig", "-s", "suspend", found["scheduler_id"]])
+    await_suspension(login, run)
+    login.run(["qsig", "-s", "resume", found["scheduler_id"]])
+    assert [attempt["outcome"] for attempt in finish(login, run)["attempts"]] == ["succeeded"]
+    await_no_processes(login)
+
+
+def test_stopping_a_suspended_run_does_not_wait_for_it_to_go_on(login):
+    site = PbsSite(login, "pro")
+    run, found = start_counter(login, "pbs", workers=1)
+    login.run(["qsig", "-s", "suspend", found["scheduler_id"]])
+    await_suspension(login, run)
+    login.run([f"{layout.CLIENT}/bin/python", "-c", f"import tensorhop; tensorhop.find('{run}').stop(wait=False)"])
+    assert login.lab.exists("login", f"{site.folder}/pbs/1.deleted")
+
+
+def test_a_task_that_pbs_has_counted_is_not_reaped_into_its_agents_time(login):
+    PbsSite(login, "pro")
+    run, found = start_counter(login, "pbs", "restarts: 1", workers=1)
+    (task,) = found["tasks"]
+    sessions = f"../site/pbs/1.sessions-{task['host']}"
+    login.lab.wait_until(lambda: str(task["pid"]) in login.read(sessions).split(), "the task to be attached")
+    await_status(login, run, lambda later: later["tasks"][0]["step"] > task["step"], "more steps")
+    login.lab.run(task["host"], ["kill", "-KILL", task["pid"]])
+    assert await_training(login, run, attempt=2)["attempts"][0]["failure"]["exit_code"] == -9
+    assert process_states(login, [task]) == ["Z"]
 
 
 def test_deleting_one_successor_does_not_start_the_next_beside_the_run(login):

@@ -5,6 +5,7 @@ import pytest
 from tests.cluster.helpers import (
     await_no_processes,
     await_status,
+    await_suspension,
     await_training,
     finish,
     pids,
@@ -68,6 +69,16 @@ def test_a_run_that_its_user_ends_saves_and_is_not_requeued(lab, laptop, how):
     await_training(laptop, run, attempt=2)
     finish(laptop, run)
     assert_no_step_lost(laptop, run)
+
+
+def test_a_suspended_run_goes_on_and_is_given_back_its_time(lab, laptop):
+    run, found = start_counter(laptop, "campus", "heartbeat_timeout: 8s")
+    lab.run("login", ["scontrol", "suspend", found["scheduler_id"]], user="root")
+    await_suspension(laptop, run)
+    lab.run("login", ["scontrol", "resume", found["scheduler_id"]], user="root")
+    events = f"{found['output']}/../events.jsonl"
+    lab.wait_until(lambda: "continued after being suspended" in lab.read("login", events), "the supervisor to notice")
+    assert outcomes(finish(laptop, run)) == ["succeeded"]
 
 
 @pytest.mark.disruptive

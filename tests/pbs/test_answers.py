@@ -28,6 +28,12 @@ def test_deleted_jobs_are_told_from_one_that_failed():
     assert [sight_ended("pro", job, "").verdict for job in jobs] == ["cancelled", "cancelled", None]
 
 
+def test_a_job_that_stands_still_says_why():
+    suspended, element = (sight_live(captured(name)) for name in ("suspended.qstat", "element.qstat-waiting"))
+    assert (suspended.presence, suspended.words) == (Presence.RUNNING, "suspended by the scheduler")
+    assert (element.presence, element.words) == (Presence.QUEUED, "waiting for its turn in the array")
+
+
 def test_a_function_among_the_variables_is_not_read_as_attributes():
     text = "Job Id: 7.a\n    job_state = Q\n    Variable_List = f=() { \n    job_state = F\n}\n\nJob Id: 8.a\n"
     assert [(job.id, job.get("job_state")) for job in qstat.parse(text)] == [("7.a", "Q"), ("8.a", "")]

@@ -2,7 +2,9 @@
 """A stand-in for PBS Pro or Torque that runs jobs on the lab's hosts. It acts as the command that it is called by.
 
 It refuses what that dialect refuses, answers in its words and codes, and starts jobs and tasks with as few variables.
-Jobs never wait for room. Its state is in the folder `pbs` beside its own: site.json, and files for each job.
+It follows a job by its sessions. Jobs never wait for room.
+
+Its state is in the folder `pbs` beside its own: site.json, and files for each job.
 """
 
 import contextlib
@@ -117,7 +119,9 @@ def serve(arguments):
     names = [f"{4000 + at}" for at in range(len(shapes))] if "service" in SITE else placed
     lines = [name for name, cpus in zip(names, shapes, strict=True) for _ in range(1 if PRO else cpus)]
     file_of(job, "nodes").write_text("".join(f"{line}\n" for line in lines))
-    save(job, state="R", hosts=placed)
+    granted = {"exec_host": "+".join(f"{host}/0*{cpus}" for host, cpus in zip(placed, shapes, strict=True))}
+    granted["exec_vnode"] = "+".join(f"({host}:ncpus={cpus})" for host, cpus in zip(placed, shapes, strict=True))
+    save(job, state="R", hosts=placed, granted=granted if PRO else {})
     on(SITE.get("service", placed[0]), "execute", job["id"])
     file_of(job, "over").touch()
     spool = file_of(job, "spool").read_text()
@@ -140,6 +144,7 @@ def execute(arguments):
     spool = file_of(job, "spool").open("a", buffering=1)
     command = task or ["bash", "-l", file_of(job, "sh")]
     child = subprocess.Popen(command, env=variables, stdout=spool, stderr=spool, start_new_session=True)
+    follow(job, child.pid)
     started, reason, status = time.monotonic(), None, None
     while child.poll() is None and not reason:
         time.sleep(0.1)
@@ -152,12 +157,49 @@ def execute(arguments):
     if reason:
         spool.write(f"=>> PBS: job killed: {reason}\n" if status < 0 else "")
         for signum in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(child.pid, signum)
+            signal_here([job["id"], signum])
+            with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(KILL_DELAY)
     if task:
         sys.exit(child.wait())
     save(job, status=status or (child.wait() if child.wait() >= 0 else 256 - child.wait()))
+
+
+def sessions_here(job):
+    return file_of(job, f"sessions-{os.uname().nodename}")
+
+
+def follow(job, pid):
+    with sessions_here(job).open("a") as sessions:
+        sessions.write(f"{os.getsid(pid)}\n")
+
+
+def signal_here(arguments):
+    with contextlib.suppress(FileNotFoundError):
+        sessions = sessions_here(load(arguments[0])).read_text().split()
+        subprocess.run(["pkill", f"-{arguments[1]}", "--session", ",".join(sessions)])
+
+
+def qsig(arguments):
+    _, wish, id = arguments
+    job, (signum, state) = load(id), {"suspend": ("STOP", "S"), "resume": ("CONT", "R")}[wish]
+    for host in dict.fromkeys(job["hosts"]):
+        on(host, "signal_here", id, signum)
+    save(job, state=state)
+
+
+def pbs_attach(arguments, pid_option="p"):
+    options = dict(getopt.getopt(arguments, f"j:{pid_option}:")[0])
+    job, pid = load(options["-j"]), int(options[f"-{pid_option}"])
+    if not job or job["state"] != "R" or os.uname().nodename not in job["hosts"]:
+        refuse(1, "tm_attach: no matching job found")
+    if sessions_here(job).exists() and str(os.getsid(pid)) in sessions_here(job).read_text().split():
+        refuse(1, "tm_attach: session already attached")
+    follow(job, pid)
+
+
+def pbs_track(arguments):
+    pbs_attach(arguments, pid_option="a")
 
 
 def qstat(arguments):
@@ -178,6 +220,7 @@ def qstat(arguments):
             continue
         shown = {"job_state": "C" if job["state"] == "F" and not PRO else job["state"], "comment": job.get("comment")}
         shown["Exit_status" if PRO else "exit_status"] = job.get("status")
+        shown |= job.get("granted", {})
         shown |= {f"Resource_List.{name}": value for name, value in job["resources"].items()}
         lines = (f"    {name} = {value}" for name, value in shown.items() if value is not None)
         print(f"Job Id: {id}", *("\n\t".join(re.findall(".{1,60}", line)) for line in lines), "", sep="\n")
@@ -195,7 +238,7 @@ def qdel(arguments):
     reach_server()
     for job in map(load, arguments):
         file_of(job, "deleted").touch()
-        if job["state"] != "R":
+        if job["state"] not in "RS":
             save(job, state="F")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.lab.layout import NODES
 
-_OWN_LAUNCHER = {"pro": "pbs_tmrsh", "torque": "pbsdsh"}
+_OWN_COMMANDS = {"pro": ("pbs_tmrsh", "pbs_attach"), "torque": ("pbsdsh", "pbs_track")}
 
 
 class PbsSite:
@@ -18,7 +18,7 @@ class PbsSite:
         self._workspace = workspace
         self.folder = f"/home/me/{workspace.name}/site"
         self.write("pbs/site.json", json.dumps({"dialect": dialect, "hosts": hosts, **settings}))
-        self.install("pbs.py", "qsub", "qstat", "qdel", "qselect", _OWN_LAUNCHER[dialect])
+        self.install("pbs.py", "qsub", "qstat", "qdel", "qselect", "qsig", *_OWN_COMMANDS[dialect])
         self.install("cray.py", *cray)
         workspace.env["PATH"] = f"{self.folder}/bin:/usr/bin:/bin"
         workspace.write_sites(f"pbs: {{scheduler: pbs, root: '~/{workspace.name}/a root', {keys}}}")

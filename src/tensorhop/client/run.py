@@ -19,7 +19,7 @@ from tensorhop.node.plan import PREPARER, SERVER_ROLE, Plan, role_of
 from tensorhop.node.runs import Record
 from tensorhop.remote import Connection, each
 from tensorhop.schedulers import scheduler_for
-from tensorhop.schedulers.base import Presence, Sighting, folder_on
+from tensorhop.schedulers.base import SUSPENDED, Presence, Sighting, folder_on
 
 if TYPE_CHECKING:
     from tensorhop.node.software import Environment
@@ -130,7 +130,7 @@ class Run:
         assert self._source
         self._source.call(runs.request_stop, folder_on(self._source, self.id))
         # A supervisor that is there sees to the rest, and gives its tasks more time than a scheduler would.
-        if force or self._record.current is None or status.state != state.RUNNING:
+        if force or self._record.current is None or status.state != state.RUNNING or status.reason == SUSPENDED:
             self._cancel(force)
         return self._await_stop(force) if wait else self.status()
 

@@ -128,8 +128,10 @@ def describe(site: str, record: Record, sighting: Sighting | None = None) -> Sta
         return status
     if submission and submission.outcome and is_settled(record):
         return _overruled(status, submission.outcome, ended=moment(submission.ended), failure=submission.failure)
-    if sighting is None or sighting.presence in (Presence.RUNNING, Presence.GONE):
+    if sighting is None or sighting.presence is Presence.GONE:
         return status
+    if sighting.presence is Presence.RUNNING:
+        return dataclasses.replace(status, reason=sighting.words or status.reason)
     if sighting.presence is Presence.UNKNOWN:
         return status if is_lively(record) else _overruled(status, state.UNKNOWN, reason=sighting.words)
     reason = f"{sighting.words}: it can never start. {sighting.hopeless}" if sighting.hopeless else sighting.words

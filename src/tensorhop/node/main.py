@@ -57,10 +57,10 @@ def rank(folder: str, endpoint: str, seats: str, cpus: str = "") -> int:
     return agent(folder, endpoint, f"{seat}-{seat}", cpus)
 
 
-def warden(scratch: str, patience: str) -> int:
+def warden(scratch: str, patience: str, scheduler: str) -> int:
     from tensorhop.node.agent.warden import watch
 
-    watch(scratch, float(patience))
+    watch(scratch, float(patience), scheduler)
     return 0
 
 

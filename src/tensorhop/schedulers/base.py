@@ -11,6 +11,8 @@ from tensorhop.remote import Connection
 #: The connection to one of a site's hosts; with None, to where its commands are run.
 Connect = Callable[[str | None], Connection]
 
+SUSPENDED = "suspended by the scheduler"
+
 
 class Presence(enum.Enum):
     QUEUED = "queued"
@@ -25,7 +27,7 @@ class Sighting:
     """What a scheduler says about a job."""
 
     presence: Presence
-    #: In the scheduler's own words: why it waits, how it ended, or why there is no answer.
+    #: In the scheduler's own words: why it waits or stands still, how it ended, or why there is no answer.
     words: str = ""
     #: Of a job that is gone: succeeded, or a cause such as cancelled or time-limit.
     verdict: str | None = None
@@ -69,6 +71,10 @@ class Scheduler(ABC):
 
     @abstractmethod
     def cancel(self, connect: Connect, plan: Plan, submission: Submission, force: bool = False) -> None: ...
+
+    def sight_host_job(self, connect: Connect, plan: Plan) -> Sighting:
+        """What has become of the job that the plan runs inside. Raises TensorhopError if there is no answer."""
+        raise NotImplementedError
 
     def tidy(self, connect: Connect, plan: Plan) -> None:  # noqa: B027
         """The run has ended: withdraw what is still queued for it."""

@@ -14,7 +14,7 @@ from tensorhop.node.runs import Record
 from tensorhop.node.state import Submission
 from tensorhop.remote import Connection
 from tensorhop.schedulers import pbs_script
-from tensorhop.schedulers.base import Connect, Presence, Scheduler, Sighting, Unconfirmed
+from tensorhop.schedulers.base import SUSPENDED, Connect, Presence, Scheduler, Sighting, Unconfirmed
 
 _NO_ANSWER = re.compile("did not answer|timed? ?out|End of File|Premature end", re.IGNORECASE)
 _NO_SERVER = re.compile("cannot connect to|Connection refused", re.IGNORECASE)
@@ -85,6 +85,10 @@ class Pbs(Scheduler):
     def cancel(self, connect: Connect, plan: Plan, submission: Submission, force: bool = False) -> None:
         connect(None).call(chain.withdraw, plan, running=True)
 
+    def sight_host_job(self, connect: Connect, plan: Plan) -> Sighting:
+        (job,) = connect(None).call(qstat.ask, plan.pbs.dialect, [plan.inside or ""])
+        return sight_ended(plan.pbs.dialect, job, "") if job.has_ended else sight_live([job])
+
     def tidy(self, connect: Connect, plan: Plan) -> None:
         if plan.policy.requeues:
             with contextlib.suppress(TensorhopError):
@@ -118,8 +122,10 @@ def _sight(login: Connection, record: Record, jobs: Sequence[Job]) -> Sighting:
 
 def sight_live(jobs: Sequence[Job]) -> Sighting:
     if not all(job.is_waiting for job in jobs):
-        return Sighting(Presence.RUNNING)
+        return Sighting(Presence.RUNNING, SUSPENDED if any(job.is_suspended for job in jobs) else "")
     comment = jobs[0].get("comment").removeprefix("Not Running: ")
+    if comment.startswith("Job Array Began"):  # an element has the whole array's comment
+        comment = "waiting for its turn in the array"
     reason = comment or {"H": "held", "W": "waiting for its start time"}.get(jobs[0].get("job_state"), "")
     return Sighting(Presence.QUEUED, reason, hopeless=cure(reason) if reason.startswith("Can Never Run") else None)
 

@@ -15,7 +15,7 @@ from tensorhop.node.runs import Record
 from tensorhop.node.state import Submission
 from tensorhop.remote import Connection
 from tensorhop.schedulers import slurm_array, slurm_script
-from tensorhop.schedulers.base import Connect, Presence, Scheduler, Sighting, Unconfirmed, folder_on
+from tensorhop.schedulers.base import SUSPENDED, Connect, Presence, Scheduler, Sighting, Unconfirmed, folder_on
 
 # Inside an allocation these describe that job, and the new one would obey them.
 _INHERITED = ("SLURM_*", "SLURMD_*", "SRUN_*", "PMIX_*", "PMI_*", "SQUEUE_*", "CUDA_VISIBLE_DEVICES", "SBATCH_EXPORT")
@@ -24,6 +24,7 @@ _NO_ANSWER = re.compile("timed out|Zero Bytes|did not answer|Unexpected message|
 _SEARCHES = 4
 _NEVER_SUBMITTED_AFTER = 300
 _QUEUED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT", "CONFIGURING")
+_ROW_OPTIONS = ("--noheader", "--all", "--array", "--states=all", "--format=%i|%T|%S|%e|%V|%j|%r")
 _GONE = {
     **VERDICTS,
     "COMPLETED": state.SUCCEEDED,
@@ -123,6 +124,12 @@ class Slurm(Scheduler):
         if answer.code != 0 and "Invalid job id" not in answer.err:
             raise TensorhopError(f"Slurm did not cancel job {submission.scheduler_id} ({answer.complaint}). Try again.")
 
+    def sight_host_job(self, connect: Connect, plan: Plan) -> Sighting:
+        answer = _ask(connect(None), None, "squeue", *_ROW_OPTIONS, f"--jobs={plan.inside}")
+        if rows := parse_queue(answer.out):
+            return judge_rows(rows)
+        return Sighting(Presence.GONE if "Invalid job id" in answer.err else Presence.UNKNOWN)
+
 
 def parse_receipt(output: str) -> tuple[str, str | None] | None:
     """The job's id and cluster. Sites add banners, which may hold numbers too, and some drop --parsable."""
@@ -149,8 +156,7 @@ def _ask(login: Connection, cluster: str | None, program: str, *arguments: str) 
 
 def _queue(login: Connection, cluster: str | None, plans: Sequence[Plan]) -> list[_Row]:
     names = ",".join(dict.fromkeys(name for plan in plans for name in (plan.id, plan.sweep) if name))
-    options = ["--noheader", "--all", "--array", "--states=all", f"--name={names}", "--format=%i|%T|%S|%e|%V|%j|%r"]
-    answer = _ask(login, cluster, "squeue", *options)
+    answer = _ask(login, cluster, "squeue", *_ROW_OPTIONS, f"--name={names}")
     if answer.code != 0:
         raise TensorhopError(f"Slurm is not answering: {answer.complaint}")
     return parse_queue(answer.out)
@@ -213,7 +219,7 @@ def judge_rows(rows: Sequence[_Row]) -> Sighting:
         first = min(range(len(rows)), key=lambda at: rows[at].id)
         return Sighting(Presence.GONE, states[first], _GONE[states[first]], _seconds(rows[first].end))
     if not any(word in _QUEUED for word in states):
-        return Sighting(Presence.RUNNING)
+        return Sighting(Presence.RUNNING, SUSPENDED if "SUSPENDED" in states else "")
     reasons = sorted((row.reason for row in rows if row.reason != "None"), key=lambda why: not _HOPELESS.search(why))
     hopeless = cure(reasons[0]) if reasons and _HOPELESS.search(reasons[0]) else None
     return Sighting(Presence.QUEUED, reasons[0] if reasons else "", time=_seconds(rows[0].start), hopeless=hopeless)

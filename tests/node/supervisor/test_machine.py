@@ -114,6 +114,32 @@ def test_a_signal_means_what_the_scheduler_says(verdict, requeues, outcome):
     assert (world.settle().state.state, world.state.restarts) == (outcome, 0)
 
 
+@pytest.mark.parametrize(("verdict", "ends", "attempt"), [("cancelled", "stopped", 1), (None, "running", 2)])
+def test_tasks_that_a_signal_reaches_first_have_failed_only_if_the_job_goes_on(verdict, ends, attempt):
+    for seed in range(20):
+        world = World(plan_of(WITH_SIDES, restarts=1), seed, queued=True).settle()
+        world.verdict = verdict
+        world.exit("worker:0", 0, interrupted=True, listened=True).exit("tensorboard:0", -15, interrupted=True).settle()
+        assert ({task.state for task in world.state.tasks}, world.state.attempt) == ({ends}, attempt)
+        assert bool(world.state.notes) == (verdict is None)
+
+
+def test_the_time_that_a_job_was_suspended_does_not_count_towards_its_limit():
+    world = started(queued=True, stop_at=10).wait(5)
+    world.tell(events.Continued(100))
+    assert world.wait(104).state.state == "running"
+    assert world.wait(1).state.failure.cause == "time-limit"
+
+
+def test_a_restart_that_waits_in_vain_for_a_dead_node_says_so():
+    world = started(queued=True, restarts=3, heartbeat_timeout=8)
+    world.agents[1].silent = True
+    world.dead_seats.add(1)
+    failure = world.wait(30).state.failure
+    assert (failure.cause, failure.host, world.state.restarts) == ("node-failure", "n1", 1)
+    assert "`requeues`" in failure.fix
+
+
 def test_without_a_queue_the_next_allocation_begins_at_once():
     world = started(WITH_SIDES, time=10, requeues=1).wait(10)
     assert (world.state.allocation, world.state.attempt, len(world.running())) == (2, 2, 4)

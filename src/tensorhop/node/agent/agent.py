@@ -9,7 +9,6 @@ import queue
 import shutil
 import signal
 import socket
-import sys
 import tempfile
 import threading
 import time
@@ -26,6 +25,7 @@ from tensorhop.node.agent.variables import task_variables
 from tensorhop.node.agent.warden import Warden
 from tensorhop.node.errors import TensorhopError
 from tensorhop.node.folder import RunFolder
+from tensorhop.node.pbs import sessions
 from tensorhop.node.plan import FOLLOWER, SIDE_ROLES, Plan, role_of
 from tensorhop.node.tunnel.gateway import Entrance, Gateway
 from tensorhop.task import channel
@@ -37,6 +37,7 @@ _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 def serve(folder: RunFolder, endpoint: str, seats: tuple[int, int], cpus: int | None) -> int:
     plan = folder.read_plan()
+    sessions.enlist(plan, os.getpid())  # before it has children, as a site may move it into the job's cgroup
     connection = network.connect(endpoint, folder.key_file.read_bytes(), _CONNECT_TIMEOUT)
     own, route = connection.getsockname()[0], connection.getpeername()[0]
     address = network.own_addresses(plan.interface)[0] if plan.interface else own
@@ -51,8 +52,7 @@ class Agent:
     def __init__(self, plan: Plan, folder: RunFolder, link: Link, shares: Shares) -> None:
         self._plan, self._folder, self._link, self._shares = plan, folder, link, shares
         self._scratch = Path(tempfile.mkdtemp(prefix="tensorhop-"))
-        patience = str(plan.policy.heartbeat_timeout + 2 * PULSE_INTERVAL)
-        self._warden = Warden(plan.command("warden", str(self._scratch), patience, python=sys.executable))
+        self._warden = Warden(plan, self._scratch)
         self._gateway = Gateway(plan, folder.key_file.read_bytes())
         self._inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._running: dict[str, RunningTask] = {}
@@ -206,7 +206,7 @@ class Agent:
             if self._training_ended and role_of(name) in ("evaluator", FOLLOWER):
                 task.flag(channel.TRAINING_ENDED)
             share.port.hand_over()
-            task.start(script(plan.role(name).command), environment, code, keep_descriptors=bool(joining))
+            task.start(plan, script(plan.role(name).command), environment, code, keep_descriptors=bool(joining))
         except OSError as error:
             tail = (f"tensorhop could not start the task: {error}",)
             self._link.send(messages.Exited(messages.Report(name, share.attempt), 126, log_tail=tail))

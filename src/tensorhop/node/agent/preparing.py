@@ -36,7 +36,7 @@ class Preparer:
         assert plan.preparation
         # A download that failed must not be taken as done because the line after it worked.
         role = Role(PREPARER, f"set -eo pipefail\n{plan.preparation.command}", env=plan.preparation.env)
-        self._plan, self._order = dataclasses.replace(plan, roles=(role,)), plan.tasks
+        self._plan, self._order = dataclasses.replace(plan, roles=(role,), mpi=False), plan.tasks
         self._folder, self._private, self._warden = folder, scratch / PREPARER, warden
         self._environment, self._secrets = environment, secrets
         self.shelf = prepared.shelf_for(plan, folder)
@@ -89,7 +89,7 @@ class Preparer:
         surroundings = software.Surroundings(folders, tuple(variables), gpus=bool(share.gpus), workdir=str(code))
         script = software.task_script(plan.software, self._environment, plan.roles[0].command, surroundings)
         task = RunningTask(name, share.attempt, 0, self._private, self._folder.log(name, share.attempt), None)
-        task.start(script, {**os.environ, "PWD": str(code), **variables}, code)
+        task.start(plan, script, {**os.environ, "PWD": str(code), **variables}, code)
         self._warden.guard(task.pid)
         self._task = task
         try:

@@ -19,6 +19,8 @@ from typing import Any, Mapping, Sequence
 
 from tensorhop.node import diagnosis, messages, processes, records
 from tensorhop.node.agent.gauges import Pace
+from tensorhop.node.pbs import sessions
+from tensorhop.node.plan import Plan
 from tensorhop.task import channel
 
 _KILL_DELAY = 0.7
@@ -54,17 +56,19 @@ class RunningTask:
         self._pace = Pace()
         self._frozen = self._port_settled = self._port_lost = False
 
-    def start(self, script: str, environment: Mapping[str, str], folder: Path, keep_descriptors: bool = False) -> None:
+    def start(
+        self, plan: Plan, script: str, environment: Mapping[str, str], folder: Path, keep_descriptors: bool = False
+    ) -> None:
         """`keep_descriptors` hands on those that the agent was started with, such as the line to an MPI's launcher."""
         # The log is the task's own standard output, so that no volume of it can slow the agent down.
-        self._process = subprocess.Popen(
+        self._process = sessions.start(
+            plan,
             ["bash", "-c", script],
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             cwd=folder,
             env=environment,
-            start_new_session=True,
             close_fds=not keep_descriptors,
         )
         self.pid = self._process.pid

@@ -8,14 +8,21 @@ import select
 import shutil
 import signal
 import subprocess
+import sys
+from pathlib import Path
+from typing import Collection
 
 from tensorhop.node import processes
+from tensorhop.node.agent.link import PULSE_INTERVAL
+from tensorhop.node.plan import Plan
 
 
 class Warden:
     """The agent's end of the pipe."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, plan: Plan, scratch: Path) -> None:
+        patience = str(plan.policy.heartbeat_timeout + 2 * PULSE_INTERVAL)
+        command = plan.command("warden", str(scratch), patience, plan.scheduler, python=sys.executable)
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True)
 
     def pulse(self) -> None:
@@ -36,7 +43,7 @@ class Warden:
             self._process.stdin.write(line)
 
 
-def watch(scratch: str, patience: float) -> None:
+def watch(scratch: str, patience: float, scheduler: str) -> None:
     for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(signum, signal.SIG_IGN)  # a scheduler signals everyone, and the tasks may need a while
     agent, silent_seconds, unread = os.getppid(), 0, b""
@@ -44,7 +51,8 @@ def watch(scratch: str, patience: float) -> None:
     # Counting seconds, where a clock would also count the time that a suspended job stood still.
     while silent_seconds <= patience:
         if not select.select([0], [], [], 1)[0]:
-            silent_seconds += 1
+            # PBS is not told of the warden, which must outlive the job's SIGKILL, and so does not suspend it either.
+            silent_seconds += not (scheduler == "pbs" and _is_suspended(agent, sessions))
             continue
         received = os.read(0, 65536)
         if not received:
@@ -57,3 +65,10 @@ def watch(scratch: str, patience: float) -> None:
         os.kill(agent, signal.SIGKILL)
     processes.kill(sessions, scratch)
     shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_suspended(agent: int, sessions: Collection[int]) -> bool:
+    own = processes.describe(agent)
+    tasks = [process for members in processes.by_session(sessions).values() for process in members]
+    # A process that waits for a disk stops only once it has its answer.
+    return own is not None and own.state == "T" and all(process.state in "TD" for process in tasks)

@@ -35,7 +35,10 @@ def take_rank(folder: RunFolder, first: int) -> int:
     for _ in range(lives):
         child = os.fork()
         if child == 0:
-            os.setpgid(0, 0)
+            if plan.scheduler == "pbs":
+                os.setsid()  # PBS will be told of this session, and its SIGTERM must not end the MPI's own daemon
+            else:
+                os.setpgid(0, 0)
             settle(folder)
             return seat
         # A scheduler signals the agent itself, and ends it at once if this process goes.

@@ -46,6 +46,10 @@ class Job:
         return self.get("job_state") in ("Q", "H", "W", "T", "M")
 
     @property
+    def is_suspended(self) -> bool:
+        return self.get("job_state") in ("S", "U")
+
+    @property
     def has_ended(self) -> bool:
         """Also true of a job that PBS has forgotten, which has no attributes."""
         return self.get("job_state") in ("", "F", "C", "X")

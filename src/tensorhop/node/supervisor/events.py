@@ -23,6 +23,13 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class Continued:
+    """The job was suspended, which no scheduler counts towards its time limit."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Released:
     """The run that this one waited for has ended, or there is none."""
 
@@ -71,7 +78,7 @@ class Verdict:
     cause: str | None
 
 
-Event = Union[Tick, Released, Joined, Heard, Left, LaunchFailed, StopRequested, Signalled, Verdict]
+Event = Union[Tick, Continued, Released, Joined, Heard, Left, LaunchFailed, StopRequested, Signalled, Verdict]
 
 
 @dataclass(frozen=True)

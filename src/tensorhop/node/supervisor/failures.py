@@ -76,6 +76,12 @@ def lost(host: str, tasks: Sequence[str], silence: float | None) -> Failure:
     return Failure(NODE_LOST, f"{host} {how}, with {_listed(tasks)}", fix=fix, task=tasks[0], host=host)
 
 
+def stayed_away(host: str, tasks: Sequence[str], seconds: float) -> Failure:
+    summary = f"{host} did not come back within {format_time(seconds)}, so {_listed(tasks)} could not restart"
+    fix = "Set `requeues` to go on with other nodes. If the launcher is only slow, raise `heartbeat_timeout`."
+    return Failure(NODE_LOST, summary, fix=fix, task=tasks[0], host=host, curable=False)
+
+
 def world_broken(host: str, task: str) -> Failure:
     fix = "Slurm and aprun kill all ranks when one calls MPI_Abort. See the logs. `restarts` recovers from this."
     return Failure("mpi-abort", f"{task} on {host} was killed with its agent", fix=fix, task=task, host=host)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import os
 import resource
 import signal
 import time
@@ -15,6 +16,7 @@ from tensorhop.node.allocations import allocation_for
 from tensorhop.node.allocations.base import Allocation
 from tensorhop.node.errors import TensorhopError
 from tensorhop.node.folder import RunFolder
+from tensorhop.node.pbs import sessions
 from tensorhop.node.plan import Plan
 from tensorhop.node.supervisor import failures
 from tensorhop.node.supervisor.ledger import Ledger
@@ -35,6 +37,8 @@ def supervise(folder: RunFolder) -> int:
     continuing = previous is not None and previous.submission == plan.submission
     if previous and continuing and previous.state in state.ENDED:
         return _exit_code(previous)
+    if plan.inside:
+        sessions.enlist(plan, os.getpid())  # it has left the session of the job's shell
     scribe, allocation = Scribe(folder, plan), allocation_for(plan)
     ledger = Ledger(plan, previous, scribe.fence, time.time())
     with contextlib.suppress(OSError):

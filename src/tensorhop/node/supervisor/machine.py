@@ -61,6 +61,8 @@ class Machine:
         self._unfinished: set[str] = set()
         self._watch: Watch | None = None
         self._faults: list[Failure] = []
+        #: Tasks that a SIGTERM from elsewhere has ended, until it is known whether the whole job is being ended.
+        self._terminated: set[str] = set()
         self._eviction: str | None = None
         self._inquiring = self._signalled = self._silenced = False
         self._grace_ends = 0.0
@@ -82,6 +84,10 @@ class Machine:
     def _note(self, event: Event) -> None:
         if isinstance(event, events.Tick):
             self._check_clocks()
+        elif isinstance(event, events.Continued):
+            self._log(f"continued after being suspended for {format_time(event.seconds)}")
+            if self._stop_at is not None:
+                self._stop_at += event.seconds
         elif isinstance(event, events.Heard) and event.seat in self.roster.present:
             self.roster.heard[event.seat] = self._now.awake
             self._hear(event.seat, event.message)
@@ -112,6 +118,7 @@ class Machine:
             self._inquiring = False
             if event.cause or self._signalled:
                 self._evict(event.cause or CANCELLED)
+            self._judge_terminated()
 
     def _hear(self, seat: int, message: messages.Message) -> None:
         if isinstance(message, messages.Beat):
@@ -171,12 +178,24 @@ class Machine:
             self._fail(task, failures.of_exit(self._plan, exited, host, peak))
         elif not told:
             self._end_task(task, FAILED, exited.code)
+            self._terminated.add(task)
             self._inquire()
-            self._fail(task, failures.terminated(task, host), ASK if exited.listened else KILL)
+            if task in self._crew.main:
+                self._fail(task, failures.terminated(task, host), ASK if exited.listened else KILL)
+            if not self._inquiring:
+                self._judge_terminated()
         else:
             self._end_task(task, FAILED if blamed else STOPPED, exited.code)
             if task in self._crew.main and self._faults and not blamed and (exited.finding or exited.report.frozen):
                 self._faults.append(failures.of_exit(self._plan, exited, host, peak))
+
+    def _judge_terminated(self) -> None:
+        tasks, self._terminated = sorted(self._terminated - self._crew.live), set()
+        for task in tasks:
+            if self._eviction:
+                self._ledger.tasks[task].state = STOPPED
+            elif task not in self._crew.main:
+                self._fail_side(task, failures.terminated(task, self.roster.host_of(task)))
 
     def _end_task(self, task: str, outcome: str, code: int | None) -> None:
         self._crew.end(task)
@@ -351,7 +370,7 @@ class Machine:
             self._stop(self._crew.main, KILL)
             if not self._crew.live_main and not self._inquiring:
                 self._decide()
-        if self.phase is Phase.EVALUATING and "evaluator" not in map(role_of, self._crew.live | self._crew.wanted):
+        if self.phase is Phase.EVALUATING and not self._may_evaluate:
             self._close(SUCCEEDED)
         if self.phase in (Phase.TRAINING, Phase.EVALUATING) and self._crew.wanted:
             self._start_wanted()
@@ -359,6 +378,10 @@ class Machine:
             self._ledger.close(*self._ending, self._now.wall)
             self.phase = Phase.FINISHED
             self._actions.append(events.Finish())
+
+    @property
+    def _may_evaluate(self) -> bool:
+        return "evaluator" in map(role_of, self._crew.live | self._crew.wanted | self._terminated)
 
     def _end_training(self) -> None:
         self._ledger.end_attempt(SUCCEEDED, None, self._now.wall)

@@ -47,6 +47,7 @@ class Server:
         self._launchers: dict[subprocess.Popen[bytes], tuple[int, ...]] = {}
         self._disk = ThreadPoolExecutor(1)
         self._awake, self._last_seen = 0.0, time.monotonic()
+        self._continued_at = float("-inf")
         #: Events that are not in the run folder yet.
         self.log: list[tuple[float, str]] = []
 
@@ -57,6 +58,7 @@ class Server:
         self._changed = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             self._loop.add_signal_handler(signum, self._dispatch, events.Signalled())
+        self._loop.add_signal_handler(signal.SIGCONT, self._note_continuation)
         local = self._plan.scheduler == "local"
         addresses = [network.LOOPBACK] if local else network.own_addresses(self._plan.interface)
         port = network.hold_port(self._plan.ports, network.LOOPBACK if local else "")
@@ -86,11 +88,21 @@ class Server:
     # Where events come from
 
     async def _tick(self) -> None:
+        ticked_at = time.monotonic()
         while True:
             for _ in range(_PULSE_TICKS):
                 await asyncio.sleep(_TICK)
+                before, ticked_at = ticked_at, time.monotonic()
+                if ticked_at - before > _LONGEST_PAUSE:
+                    # Only SIGCONT tells a suspension from a stalled host, whose time runs on. Its handler may lag.
+                    await asyncio.sleep(_TICK)
+                    if self._continued_at > before:
+                        self._dispatch(events.Continued(ticked_at - before))
                 self._dispatch(events.Tick())
             self._send(list(self._agents), messages.Pulse())
+
+    def _note_continuation(self) -> None:
+        self._continued_at = time.monotonic()
 
     async def _greet(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # Cancelled: the supervisor is leaving while a caller is still connected.
@@ -141,8 +153,10 @@ class Server:
                 await self._on_disk(self._scribe.save, records.dump(self._machine.state), log)
             # Resting in proportion keeps the record of a huge run from taking over the supervisor.
             await asyncio.sleep(min(_POLL_INTERVAL, 4 * (time.monotonic() - began) + 0.01))
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _POLL_INTERVAL)
+            # Not wait_for, which before Python 3.12 swallows a cancellation that comes with the change.
+            change = asyncio.ensure_future(self._changed.wait())
+            await asyncio.wait([change], timeout=_POLL_INTERVAL)
+            change.cancel()
 
     async def _poll_folder(self) -> None:
         if await self._on_disk(self._scribe.is_stop_requested):

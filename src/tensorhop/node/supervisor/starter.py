@@ -58,12 +58,14 @@ class Starter:
         roster, policy = self._roster, self._plan.policy
         if not self._crew.wanted or self.waiting_since is None:
             return None
-        limit = policy.start_timeout
-        if self.cluster is not None and not self.round:
-            limit = min(limit, policy.heartbeat_timeout)  # a host that was here should be back soon, or not
+        # A host that was here should be back soon, or not.
+        returning = self.cluster is not None and not self.round
+        limit = min(policy.start_timeout, policy.heartbeat_timeout) if returning else policy.start_timeout
         tasks = roster.tasks_on(self.round.awaited if self.round else roster.absent, self._crew.wanted)
         if not tasks or now - self.waiting_since <= limit:
             return None
+        if returning:
+            return tasks, failures.stayed_away(roster.host_of(tasks[0]), tasks, limit)
         return tasks, failures.late([f"{task} on {roster.host_of(task)}" for task in tasks], limit)
 
     def disband(self) -> Action:

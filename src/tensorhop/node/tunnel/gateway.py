@@ -48,7 +48,7 @@ class Entrance:
 
 class Gateway:
     def __init__(self, plan: Plan, key: bytes) -> None:
-        self._key = key
+        self._plan, self._key = plan, key
         self._strangers = threading.Semaphore(_MOST_STRANGERS)
         self.entrances: dict[str, Entrance] = {}
         #: As address,address:port. None if no port could be had, which is no reason to end a training.
@@ -83,7 +83,7 @@ class Gateway:
                 pipes.answer(caller, "it is not running")
             elif call.terminal:
                 script = entrance.script(call.terminal.command)
-                attend(caller, call.terminal, script, entrance.environment, entrance.folder)
+                attend(self._plan, caller, call.terminal, script, entrance.environment, entrance.folder)
             else:
                 _connect(caller, call.port or entrance.port)
 

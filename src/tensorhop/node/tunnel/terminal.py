@@ -18,6 +18,8 @@ from pathlib import Path
 from typing import Mapping
 
 from tensorhop.node.network import receive_exactly
+from tensorhop.node.pbs import sessions
+from tensorhop.node.plan import Plan
 from tensorhop.node.tunnel import pipes
 from tensorhop.task import channel
 
@@ -56,12 +58,14 @@ def receive_frame(pipe: pipes.Pipe) -> tuple[int, bytes]:
     return kind, receive_exactly(pipe, size)
 
 
-def attend(caller: socket.socket, wish: Terminal, script: str, environment: Mapping[str, str], folder: Path) -> None:
+def attend(
+    plan: Plan, caller: socket.socket, wish: Terminal, script: str, environment: Mapping[str, str], folder: Path
+) -> None:
     scratch = Path(environment["TENSORHOP_SCRATCH"])
     try:
         if wish.announced:
             (scratch / ENTERED).touch()
-        session = _Session(wish, script, environment, folder)
+        session = _Session(plan, wish, script, environment, folder)
     except OSError as error:
         pipes.answer(caller, f"no shell could be started ({error})")
         return
@@ -73,7 +77,7 @@ def attend(caller: socket.socket, wish: Terminal, script: str, environment: Mapp
 
 
 class _Session:
-    def __init__(self, wish: Terminal, script: str, environment: Mapping[str, str], folder: Path) -> None:
+    def __init__(self, plan: Plan, wish: Terminal, script: str, environment: Mapping[str, str], folder: Path) -> None:
         self._has_terminal, self._deserted = wish.type is not None, False
         if wish.type is None:
             (stdin, self._input), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
@@ -85,14 +89,14 @@ class _Session:
             self._resize(wish.columns, wish.rows)
             environment = {**environment, "TERM": wish.type}
         try:
-            self._process = subprocess.Popen(
+            self._process = sessions.start(
+                plan,
                 ["bash", "-c", script],
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=folder,
                 env=environment,
-                start_new_session=True,
                 preexec_fn=_take_terminal if self._has_terminal else None,
             )
         except OSError:
