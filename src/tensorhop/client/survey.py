@@ -11,7 +11,7 @@ from tensorhop.node import hostlist, resources, runs, sharing
 from tensorhop.node.allocations import slurm
 from tensorhop.node.errors import InputError, TensorhopError, Unreachable
 from tensorhop.node.notices import say
-from tensorhop.node.pbs import qstat
+from tensorhop.node.pbs import holdings, qstat
 from tensorhop.node.plan import Plan
 from tensorhop.node.resources import Capacity
 from tensorhop.planning import groups, pbs, placement
@@ -27,10 +27,7 @@ def place(
     `previous` is the plan of the run being resumed. `beside` are plans that will start with this one.
     """
     if here:
-        if site.spec.scheduler != "slurm" or not site.is_here:
-            raise InputError("--here needs a Slurm site without a `login`, such as `--on slurm`.")
-        job, capacities = site.connect().call(slurm.held_now)
-        plan = placement.on_hosts(dataclasses.replace(draft, inside=job), capacities)
+        plan = _in_held_allocation(site, draft)
     elif site.spec.scheduler == "local":
         capacity = site.connect().call(resources.capacity, _wants_gpus(draft))
         plan = placement.on_this_machine(draft, placement.left_by(beside, None, capacity))
@@ -66,8 +63,25 @@ def imagine(site: OpenSite, draft: Plan) -> Plan:
 
 def _for_queue(site: OpenSite, draft: Plan) -> Plan:
     if site.spec.scheduler == "pbs":
-        return pbs.with_chunks(draft, site.spec, site.spec.dialect or site.connect().call(qstat.detect_dialect))
+        return pbs.with_chunks(draft, site.spec, _dialect(site))
     return groups.with_groups(draft, site.spec)
+
+
+def _in_held_allocation(site: OpenSite, draft: Plan) -> Plan:
+    if site.spec.scheduler not in ("slurm", "pbs") or not site.is_here:
+        raise InputError("--here needs a Slurm or PBS site without a `login`, such as `--on slurm` or `--on pbs`.")
+    if draft.launcher == "aprun":
+        raise InputError("--here cannot place tasks where only aprun knows the nodes. Leave it out to submit a job.")
+    if site.spec.scheduler == "pbs":
+        draft = dataclasses.replace(draft, pbs=pbs.options_of(site.spec, _dialect(site)))
+        job, capacities = site.connect().call(holdings.held_now, draft.pbs)
+    else:
+        job, capacities = site.connect().call(slurm.held_now)
+    return placement.on_hosts(dataclasses.replace(draft, inside=job), capacities)
+
+
+def _dialect(site: OpenSite) -> str:
+    return site.spec.dialect or site.connect().call(qstat.detect_dialect)
 
 
 def _wants_gpus(plan: Plan) -> bool:

@@ -9,10 +9,13 @@ from tensorhop.planning import groups
 from tensorhop.spec.site import Site
 
 
-def with_chunks(plan: Plan, site: Site, dialect: str) -> Plan:
+def options_of(site: Site, dialect: str) -> PbsOptions:
     gpu_resource = site.gpu_resource or ("ngpus" if dialect == PRO else "gpus")
-    options = PbsOptions(dialect, site.features, None if gpu_resource == "none" else gpu_resource, site.resources)
-    plan = dataclasses.replace(plan, pbs=options)
+    return PbsOptions(dialect, site.features, None if gpu_resource == "none" else gpu_resource, site.resources)
+
+
+def with_chunks(plan: Plan, site: Site, dialect: str) -> Plan:
+    plan = dataclasses.replace(plan, pbs=options_of(site, dialect))
     _check(plan)
     if layout.needs_one_shape(plan):
         site = site.model_copy(update={"heterogeneous": False})

@@ -63,7 +63,7 @@ def held_now() -> tuple[str, dict[str, Capacity]]:
     """The job that this process runs in, and what it holds on each node."""
     job = os.environ.get("SLURM_JOB_ID")
     if not job:
-        raise InputError("--here works only inside `salloc` or `sbatch`. Leave it out to submit a new job.")
+        raise InputError("--here works only inside `salloc`, `sbatch` or `qsub`. Leave it out to submit a new job.")
     answer = commands.run(["scontrol", "show", "job", "--details", job])
     if parse_job(answer.out).get("JobState") != "RUNNING":
         raise InputError(f"Slurm's job {job} is not running any more. Leave out --here to submit a new job.")
