@@ -35,6 +35,13 @@ def test_each_attempt_keeps_its_own_log(local):
     assert "worker:0 on" in local.tensorhop("status").stdout.partition("OUTCOME")[2]
 
 
+def test_a_helper_that_gave_up_is_not_blamed_for_what_happens_steps_later(local):
+    local.write("helper.py", "from tensorhop.task import channel; channel.give_up('mpi-error', 'alone', 'none')")
+    local.write("task.py", "from tensorhop import task; task.progress(1); raise SystemExit(3 * (task.attempt == 1))")
+    local.write("tensorhop.yaml", "run: python helper.py; python task.py\nrestarts: 1")
+    assert [attempt.outcome for attempt in tensorhop.submit().wait().attempts] == ["unknown", "succeeded"]
+
+
 def test_a_warned_stop_loses_no_step_and_resume_goes_on(local):
     local.write("task.py", COUNTER)
     local.write("tensorhop.yaml", "run: true; python task.py; true")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cluster.helpers import COUNTER, await_status, await_training, pids, printed, status
+from tests.cluster.helpers import COUNTER, await_status, await_suspension, await_training, pids, printed, status
 from tests.lab.layout import CLIENT, TENSORFLOW
 from tests.standins.site import PbsSite
 
@@ -64,6 +64,10 @@ def test_a_run_that_was_killed_with_its_job_has_ended_also_when_seen_from_the_lo
     await_script(login)
     run = login.read("../id").strip()
     host = await_training(login, run)["tasks"][0]["host"]
+    if scheduler == "pbs":
+        login.run("qsig -s suspend 1.login")
+        await_suspension(login, run)
+        login.run("qsig -s resume 1.login")
     # As a job's end does it, all at once, so that no agent is left to say that the supervisor is gone.
     everything = [pid for program in ("supervise", "agent", "join") for pid in pids(login, host, program)]
     lab.run(host, f"kill -STOP {' '.join(map(str, everything))}; kill -KILL {' '.join(map(str, everything))}")

@@ -30,6 +30,18 @@ while not (saved.exists() or task.should_stop()):
 print("went on" if saved.exists() else "saved")
 saved.touch()
 """
+SLOW_TO_SAVE = """
+import time
+from tensorhop import task
+
+while not task.should_stop():
+    task.progress(1)
+    time.sleep(0.1)
+(task.output / f"saving-{task.index}").touch()
+while not (task.output / "go").exists():
+    time.sleep(0.1)
+print("saved")
+"""
 
 
 def ending(workspace, run):
@@ -93,15 +105,49 @@ def test_qdel_stops_the_run_with_its_successors_and_resume_goes_on(login):
     await_no_processes(login)
 
 
-@pytest.mark.parametrize(("dialect", "launcher"), [("pro", "pbs"), ("torque", "ssh")])
-def test_a_suspended_run_stands_still_and_then_goes_on(login, dialect, launcher):
-    PbsSite(login, dialect, f"launcher: {launcher}")
+def test_a_suspended_run_stands_still_with_its_launchers_and_then_goes_on(lab, login):
+    PbsSite(login, "pro")
     run, found = start_counter(login, "pbs", "heartbeat_timeout: 8s")
     login.run(["qsig", "-s", "suspend", found["scheduler_id"]])
     await_suspension(login, run)
+    launchers = [{"host": "n1", "pid": each.pid} for each in login.processes("n1")["n1"] if "pbs_tmrsh" in each.command]
+    assert process_states(login, launchers) == ["T", "T"]
     login.run(["qsig", "-s", "resume", found["scheduler_id"]])
     assert [attempt["outcome"] for attempt in finish(login, run)["attempts"]] == ["succeeded"]
     await_no_processes(login)
+
+
+def test_a_suspension_takes_none_of_the_time_for_a_checkpoint(lab, login):
+    PbsSite(login, "torque", "launcher: ssh")
+    login.write("task.py", SLOW_TO_SAVE)
+    login.write("tensorhop.yaml", "run: python task.py\nroles: {worker: {count: 2}}\nstop_timeout: 14s")
+    run = submit(login, "--on", "pbs")
+    found = await_training(login, run)
+    with login.popen([layout.TENSORHOP, "stop", run]) as stopping:
+        lab.wait_until(lambda: login.run(["ls", found["output"]]).stdout.count("saving") == 2, "both to begin")
+        login.run(["qsig", "-s", "suspend", found["scheduler_id"]])
+        await_suspension(login, run)
+        login.run(["qsig", "-s", "resume", found["scheduler_id"]])
+        login.run(["touch", f"{found['output']}/go"])
+        stopping.communicate()
+    assert printed(login, run) == {"worker:0": ["saved"], "worker:1": ["saved"]}
+
+
+def test_a_task_is_held_until_pbs_has_been_told_of_it_and_runs_if_it_cannot_be(lab, login):
+    site = PbsSite(login, "pro")
+    is_task = f'[ "$(ps -o comm= -p "$4")" = bash ] && echo "$4" >> {site.folder}/asked'
+    site.write("asked")
+    site.write("gate")
+    login.write("hello.sh", "echo hello; exit 3")
+    wrapper = f"#!/bin/sh\n{is_task} && until [ -s {site.folder}/gate ]; do sleep 0.1; done\nexit 1"
+    site.write("wrapped/pbs_attach", wrapper, mode=0o755)
+    run = submit(login, "hello.sh", "--on", "pbs", env={"PATH": f"{site.folder}/wrapped:{login.env['PATH']}"})
+    pid = lab.wait_until(lambda: lab.read("login", f"{site.folder}/asked").split(), "the task to be held")[0]
+    assert process_states(login, [{"host": "n1", "pid": pid}]) == ["T"]
+    site.write("gate", "open")
+    ended = ending(login, run)
+    assert (ended["failure"]["exit_code"], printed(login, run)) == (3, {"worker:0": ["hello"]})
+    assert "will not suspend it" in lab.read("login", f"{ended['output']}/../supervisor.log")
 
 
 def test_stopping_a_suspended_run_does_not_wait_for_it_to_go_on(login):

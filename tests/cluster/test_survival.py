@@ -71,7 +71,7 @@ def test_a_run_that_its_user_ends_saves_and_is_not_requeued(lab, laptop, how):
     assert_no_step_lost(laptop, run)
 
 
-def test_a_suspended_run_goes_on_and_is_given_back_its_time(lab, laptop):
+def test_a_suspended_run_notices_and_goes_on(lab, laptop):
     run, found = start_counter(laptop, "campus", "heartbeat_timeout: 8s")
     lab.run("login", ["scontrol", "suspend", found["scheduler_id"]], user="root")
     await_suspension(laptop, run)

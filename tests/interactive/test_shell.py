@@ -59,6 +59,13 @@ def test_joining_a_live_task(laptop, site):
     assert exit_code(terminal) != 0
 
 
+def test_a_shell_beside_a_task_has_its_gpus_and_not_its_guards(local):
+    local.write("tensorhop.yaml", "run: sleep 600\nroles: {worker: {gpus: 1}}")
+    run = local.tensorhop("run", "--detach", env={"CUDA_VISIBLE_DEVICES": "GPU-beside"}).stdout.strip()
+    said = local.tensorhop("shell", run, "--", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES <$TENSORHOP_REQUIRED_GPUS>"')
+    assert said.stdout == "GPU-beside <>\n"
+
+
 def test_without_a_terminal_the_streams_stay_apart_and_whole(local):
     data = os.urandom(5_000_000)
     command = ["tensorhop", "shell", "--", "sh", "-c", 'cat; echo "$0 in $PWD" >&2; exit 5', "$one; word"]

@@ -11,17 +11,16 @@ import signal
 import socket
 import tempfile
 import threading
-import time
 from pathlib import Path
 from typing import Callable
 
-from tensorhop.node import files, messages, mpi, network, prepared, processes, software
+from tensorhop.node import clocks, files, messages, mpi, network, prepared, processes, software
 from tensorhop.node.agent.gauges import measure_host
 from tensorhop.node.agent.link import PULSE_INTERVAL, Link
 from tensorhop.node.agent.preparing import Preparer
 from tensorhop.node.agent.running import RunningTask
 from tensorhop.node.agent.shares import Refusal, Shares
-from tensorhop.node.agent.variables import task_variables
+from tensorhop.node.agent.variables import UNGUARDED, task_variables
 from tensorhop.node.agent.warden import Warden
 from tensorhop.node.errors import TensorhopError
 from tensorhop.node.folder import RunFolder
@@ -93,16 +92,16 @@ class Agent:
 
     def _loop(self) -> bool:
         """Returns whether the supervisor said goodbye."""
-        beat_at = time.monotonic()
+        beat_at = clocks.awake()
         while not (self._terminated and not self._running):
             wake_at = min([beat_at, *(task.kill_at for task in self._running.values())])
             with contextlib.suppress(queue.Empty):
-                event = self._inbox.get(timeout=max(0.02, wake_at - time.monotonic()))
+                event = self._inbox.get(timeout=max(0.02, wake_at - clocks.awake()))
                 if event is None or isinstance(event, messages.Goodbye):
                     self._replaced = event is not None and event.replaced
                     return event is not None
                 self._handle(event)
-            now = time.monotonic()
+            now = clocks.awake()
             for task in self._running.values():
                 if now >= task.kill_at:
                     task.kill()
@@ -213,7 +212,7 @@ class Agent:
             return
         self._warden.guard(task.pid)
         self._running[name] = task
-        self._gateway.entrances[name] = Entrance(share.port.number, script, environment, code)
+        self._gateway.entrances[name] = Entrance(share.port.number, script, {**environment, **UNGUARDED}, code)
         self._link.send(messages.Started(name, share.attempt, task.pid, self._gateway.endpoint))
         threading.Thread(target=lambda: self._inbox.put(task.wait()), daemon=True).start()
 

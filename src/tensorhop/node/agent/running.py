@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
-from tensorhop.node import diagnosis, messages, processes, records
+from tensorhop.node import clocks, diagnosis, messages, processes, records
 from tensorhop.node.agent.gauges import Pace
 from tensorhop.node.pbs import sessions
 from tensorhop.node.plan import Plan
@@ -78,7 +78,7 @@ class RunningTask:
             (self._channel / name).touch()
 
     def stop(self, how: str) -> None:
-        asked_before, now = self._interrupted.is_set(), time.monotonic()
+        asked_before, now = self._interrupted.is_set(), clocks.awake()
         if self._process.poll() is None or asked_before:
             self._interrupted.set()
         if how == messages.ASK:
@@ -98,6 +98,7 @@ class RunningTask:
 
     @property
     def kill_at(self) -> float:
+        """By `clocks.awake`."""
         if self._asked_at is None:
             return self._kill_at
         patience = self._stop_timeout or (_LISTENER_STOP_TIMEOUT if self._said.get("listens") else _STOP_TIMEOUT)
@@ -124,8 +125,9 @@ class RunningTask:
             self._interrupted.wait(_SIGNAL_SKEW)
         self._read_channel()
         interrupted = self._interrupted.is_set() or bool(self._said.get("interrupted"))
+        self._frozen &= interrupted  # if it has ended by itself, it was only held for a while
         # A wrapping shell dies of the signal at once, while the program under it is still saving its work.
-        while self._interrupted.is_set() and time.monotonic() < self.kill_at and self._members():
+        while self._interrupted.is_set() and clocks.awake() < self.kill_at and self._members():
             time.sleep(0.05)
         self.kill()
         if code != 0 and not interrupted:
@@ -180,6 +182,8 @@ class RunningTask:
                 with contextlib.suppress(ValueError, AttributeError):
                     fields = json.loads(line)
                     self._metrics.update(fields.pop("metrics", {}))
+                    if "step" in fields:  # if a process gave up before, it was only a helper
+                        self._said.pop("finding", None)
                     self._said.update(fields)
 
     def _log_size(self) -> int:

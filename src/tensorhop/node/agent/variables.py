@@ -24,6 +24,8 @@ _DEFAULTS = {
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
 _MAX_PEERS_IN_NO_PROXY = 1000
+#: For a shell beside a task. What is tried there is no failure of the task's.
+UNGUARDED = {"TENSORHOP_REQUIRED_GPUS": "", "TENSORHOP_REQUIRED_RANKS": ""}
 
 
 def task_variables(

@@ -18,6 +18,8 @@ class Command:
     #: Variables to keep from it, as for `commands.environment`.
     without: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    #: Whether it stays in the supervisor's session, where PBS suspends it with the job but also sends it SIGTERM.
+    stays: bool = False
 
 
 def agent_command(plan: Plan, seats: Sequence[Seat], endpoint: str, program: str = "agent") -> list[str]:

@@ -14,6 +14,8 @@ def commands(plan: Plan, seats: Sequence[Seat], endpoint: str) -> list[Command]:
     # PBS Pro's pbsdsh cannot be given a host, and exits with 0 whatever happened. Torque has nothing else.
     name, *options = ["pbsdsh", "-h"] if plan.pbs.dialect == TORQUE else ["pbs_tmrsh"]
     start = [programs.require(plan, name).path, *options]
+    # OpenPBS can never resume a job that started a task while it was suspended.
     return [
-        Command([seat], [*start, seat.host or "", *agent_command(plan, [seat], endpoint, "join")]) for seat in seats
+        Command([seat], [*start, seat.host or "", *agent_command(plan, [seat], endpoint, "join")], stays=True)
+        for seat in seats
     ]

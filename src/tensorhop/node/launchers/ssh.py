@@ -16,7 +16,10 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oStrictHostKeyChecking=accept-new", "-oCo
 
 
 def commands(plan: Plan, seats: Sequence[Seat], endpoint: str) -> list[Command]:
-    return [Command([seat], _on(plan, seat, agent_command(plan, [seat], endpoint, "join"))) for seat in seats]
+    stays = plan.scheduler == "pbs"
+    return [
+        Command([seat], _on(plan, seat, agent_command(plan, [seat], endpoint, "join")), stays=stays) for seat in seats
+    ]
 
 
 def _on(plan: Plan, seat: Seat, words: list[str]) -> list[str]:

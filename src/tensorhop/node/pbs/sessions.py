@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -54,7 +55,8 @@ class _Enlisted(_Popen):
         super().__init__(command, **options)
         self._is_counted = False
         self._looking = threading.Lock()
-        # A site's hooks can take seconds.
+        # A site's hooks can take seconds. Meanwhile it is held, as it could not be suspended.
+        os.killpg(self.pid, signal.SIGSTOP)
         threading.Thread(target=self._enlist, args=(plan,), daemon=True).start()
 
     def poll(self) -> int | None:
@@ -77,4 +79,12 @@ class _Enlisted(_Popen):
         return code
 
     def _enlist(self, plan: Plan) -> None:
-        self._is_counted = enlist(plan, self.pid)
+        try:
+            # Again, since the job may have been suspended during the first try.
+            self._is_counted = enlist(plan, self.pid) or enlist(plan, self.pid)
+            if not self._is_counted:
+                host = os.uname().nodename
+                print(f"PBS on {host} was not told of process {self.pid}, and will not suspend it.", flush=True)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGCONT)

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence, TypeVar
 
-from tensorhop.node import commands, messages, network, records
+from tensorhop.node import clocks, commands, messages, network, records
 from tensorhop.node.allocations.base import Allocation
 from tensorhop.node.launchers import commands_for
 from tensorhop.node.launchers.base import Command
@@ -29,7 +29,6 @@ T = TypeVar("T")
 
 _TICK = 0.25
 _PULSE_TICKS = 4
-_LONGEST_PAUSE = 2.0
 _HANDSHAKE_TIMEOUT = 30
 _LONGEST_MESSAGE = 16 * 2**20
 _POLL_INTERVAL = 1.0
@@ -46,7 +45,6 @@ class Server:
         self._agents: dict[int, asyncio.StreamWriter] = {}
         self._launchers: dict[subprocess.Popen[bytes], tuple[int, ...]] = {}
         self._disk = ThreadPoolExecutor(1)
-        self._awake, self._last_seen = 0.0, time.monotonic()
         self._continued_at = float("-inf")
         #: Events that are not in the run folder yet.
         self.log: list[tuple[float, str]] = []
@@ -76,9 +74,7 @@ class Server:
             self._disk.shutdown()
 
     def _dispatch(self, event: events.Event) -> None:
-        seen = time.monotonic()
-        self._awake, self._last_seen = self._awake + min(seen - self._last_seen, _LONGEST_PAUSE), seen
-        actions = self._machine.handle(event, events.Now(time.time(), self._awake))
+        actions = self._machine.handle(event, events.Now(time.time(), clocks.awake()))
         for action in actions:
             self._actions.put_nowait(action)
         routine = isinstance(event.message if isinstance(event, events.Heard) else event, (events.Tick, messages.Beat))
@@ -93,7 +89,7 @@ class Server:
             for _ in range(_PULSE_TICKS):
                 await asyncio.sleep(_TICK)
                 before, ticked_at = ticked_at, time.monotonic()
-                if ticked_at - before > _LONGEST_PAUSE:
+                if ticked_at - before > clocks.LONGEST_PAUSE:
                     # Only SIGCONT tells a suspension from a stalled host, whose time runs on. Its handler may lag.
                     await asyncio.sleep(_TICK)
                     if self._continued_at > before:
@@ -206,7 +202,9 @@ class Server:
         seats, program = tuple(seat.index for seat in command.seats), os.path.basename(command.words[0])
         try:
             environment = {**commands.environment(command.without), **command.env}
-            process = subprocess.Popen(command.words, stdin=subprocess.DEVNULL, env=environment, start_new_session=True)
+            process = subprocess.Popen(
+                command.words, stdin=subprocess.DEVNULL, env=environment, start_new_session=not command.stays
+            )
         except OSError as error:
             self._dispatch(events.LaunchFailed(seats, f"{program}: {error.strerror}"))
             return
