@@ -3,9 +3,9 @@
 import pytest
 import tensorflow as tf
 
-from tensorhop.training.parallel import lookups
-from tensorhop.training.parallel.exchange import Exchange, Seat
+from tensorhop.training.parallel.exchange import Exchange, Seat, Switches
 from tensorhop.training.parallel.sharing import Sharing
+from tensorhop.training.parallel.transport import lookups
 
 pytestmark = pytest.mark.tensorflow
 KB = 256  # numbers
@@ -16,7 +16,9 @@ def exchanges_for(loss_of, weights):
 
     @tf.function(autograph=False)
     def step(seat, factors, flags):
-        with Sharing(Exchange(2, None, seat, factors, flags), None, 1).active(syncs_norm=False):
+        with Sharing(Exchange(2, None, [seat, factors, flags, tf.constant(Switches())]), None, 1).active(
+            syncs_norm=False
+        ):
             with tf.GradientTape() as tape:
                 loss = loss_of(*weights)
             return tape.gradient(loss, weights)
@@ -57,8 +59,8 @@ def test_lookups_are_laid_over_one_another_only_while_they_are_alike(looked_up, 
 def test_a_step_under_xla_may_look_nothing_up():
     @tf.function(autograph=False, input_signature=[tf.TensorSpec([None], tf.int32)])
     def joined(indices):
-        alone = Seat(0, 1, 1, 0, group_size=1, group_key=7001, first_key=7002, seed=0, tick=0, is_trial=0)
-        exchange = Exchange(2, None, tf.constant(alone, tf.int64), tf.ones(1), tf.zeros(2))
+        alone = Seat(0, 1, 1, 0, group_size=1, group_key=7001, first_key=7002, seed=0, tick=0)
+        exchange = Exchange(2, None, [tf.constant(alone, tf.int64), tf.ones(1), tf.zeros(2), tf.constant(Switches())])
         with tf.xla.experimental.jit_scope(lambda node: "Collective" not in node.op):
             return exchange.join(tf.IndexedSlices(tf.ones((tf.size(indices), 4)), indices), "slices").values
 

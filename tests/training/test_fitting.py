@@ -74,7 +74,7 @@ def test_only_one_module_uses_private_names():
         nodes = [] if path.name == "internals.py" else ast.walk(ast.parse(path.read_text()))
         used = [ast.unparse(node) for node in nodes if isinstance(node, ast.Attribute)]
         private = [name for name in used if re.search(r"(?<!^self)\._(?!_\w+__$)\w+$|__internal__", name)]
-        assert set(private) <= {"os._exit", "sys._getframe", "Seat._fields", "seat._replace"}, path
+        assert set(private) <= {"os._exit", "sys._getframe", "Seat._fields", "Switches._fields", "seat._replace"}, path
 
 
 @pytest.mark.parametrize("keras", [keras, tf_keras], ids=["Keras 3", "Keras 2"])

@@ -21,3 +21,19 @@ def test_workers_send_a_tensor_in_large_chunks(tmp_path, connect):
     with Cluster(tmp_path, worker=2) as cluster:
         finish(cluster.start_all(script))
     assert all("chunk 1048576\n" in worker.log for worker in cluster.tasks)
+
+
+LARGE_VARIABLE = """
+import numpy as np, tensorflow as tf
+from tensorhop import task, training
+with training.strategy().scope():
+    table = tf.Variable(lambda: tf.reshape(tf.range(5_000_001.0) + task.index, (3, -1)))
+assert np.array_equal(table.numpy(), np.arange(5_000_001).reshape(3, -1))
+"""
+
+
+def test_a_large_variable_begins_with_the_chiefs_value(tmp_path):
+    script = tmp_path / "large.py"
+    script.write_text(LARGE_VARIABLE)
+    with Cluster(tmp_path, worker=2) as cluster:
+        finish(cluster.start_all(script))

@@ -29,6 +29,9 @@ _OF_TENSORFLOW = {
         "DatasetV2._variant_tensor",
     ],
     "tensorflow.python.data.ops.iterator_ops": ["OwnedIterator._iterator_resource"],
+    "tensorflow.python.distribute.collective_all_reduce_strategy": [
+        "CollectiveAllReduceExtended._get_variable_creator_initial_value"
+    ],
     "tensorflow.python.distribute.distribute_lib": ["StrategyBase.num_replicas_in_sync"],
     "tensorflow.python.distribute.values": ["DistributedVariable._distribute_strategy"],
     "tensorflow.python.distribute.values_util": ["is_saving_non_distributed"],
@@ -313,6 +316,24 @@ def without_strategy(holders: Sequence[Any]) -> Iterator[None]:
         yield
 
 
+def send_initial_values_through(strategy: Any, route: Callable[[Callable[[Any], Any], Any], Any]) -> None:
+    """A new variable gets `route(send, value)`, where `send` gives the chief's in place of a worker's own value."""
+    initializer_for = strategy.extended._get_variable_creator_initial_value
+
+    def routed(replica_id: int, device: Any, primary_var: Any, **options: Any) -> Any:
+        def send(value: Any) -> Any:
+            return initializer_for(replica_id, device, primary_var, **{**options, "initial_value": value})()
+
+        def initialize() -> Any:
+            given = options["initial_value"]
+            with tf.device(device):
+                return route(send, given() if callable(given) else given)
+
+        return initializer_for(replica_id, device, primary_var, **options) if replica_id else initialize
+
+    strategy.extended._get_variable_creator_initial_value = routed
+
+
 def strategy_class() -> Any:
     """The class that defines `num_replicas_in_sync`, which every strategy is made through."""
     return _tensorflow("distribute.distribute_lib").StrategyBase
@@ -416,8 +437,11 @@ def functions_inlined() -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def operations_replaced(substitute: Callable[[Any], Any]) -> Iterator[None]:
-    """Within this, `substitute(operation)` may give other outputs for each operation that is added to a graph."""
+def operations_replaced(substitutes: Sequence[Callable[[Any], Any]]) -> Iterator[None]:
+    """Within this, one of the `substitutes` may give other outputs for each operation that is added to a graph.
+
+    It must not be nested: TensorFlow heeds only the last of its callbacks.
+    """
     is_busy = False
 
     def callback(kind: Any, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> Any:
@@ -426,7 +450,7 @@ def operations_replaced(substitute: Callable[[Any], Any]) -> Iterator[None]:
             return None
         is_busy = True
         try:
-            return substitute(outputs[0].op)
+            return next(filter(None, (substitute(outputs[0].op) for substitute in substitutes)), None)
         finally:
             is_busy = False
 

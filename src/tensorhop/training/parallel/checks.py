@@ -20,7 +20,7 @@ from tensorhop.training.data import batches
 from tensorhop.training.data.feed import Share
 from tensorhop.training.parallel import draws, metrics
 from tensorhop.training.parallel.exchange import SECOND_ORDER, Rule, Unshareable, is_rounded
-from tensorhop.training.parallel.programs import Execution
+from tensorhop.training.parallel.execution import Execution
 from tensorhop.training.parallel.sketches import sketch
 
 # What rounding alone may do to a gradient, as a part of its length. GPUs multiply float32 with ten bits.

@@ -13,11 +13,11 @@ from typing import Any, Callable, NamedTuple, Sequence
 import tensorflow as tf
 
 from tensorhop.training import internals
-from tensorhop.training.parallel import lookups
-from tensorhop.training.parallel.neighbours import Neighbours
 from tensorhop.training.parallel.team import NODES_KEY
+from tensorhop.training.parallel.transport import lookups, packing, products
+from tensorhop.training.parallel.transport.neighbours import Neighbours
+from tensorhop.training.parallel.transport.speeds import Speeds
 
-_LEAST_PACK_BYTES, _PACK_BYTES = 512 << 10, 4 << 20
 # A conditional passes a tensor on without a copy, and takes long to trace.
 _CONDITIONAL_BYTES = 1 << 20
 SECOND_ORDER = "it differentiates a gradient of its weights"
@@ -27,6 +27,11 @@ def is_rounded(neighbours: Neighbours | None) -> bool:
     """Whether dense gradients cross the network, and the user has chosen 16 bits for that."""
     is_on_one_node = neighbours is not None and neighbours.nodes == 1 and not internals.is_deterministic()
     return os.environ.get("TENSORHOP_EXCHANGE_BITS") == "16" and not is_on_one_node
+
+
+def costs_of(speeds: Speeds, neighbours: Neighbours | None, rows: int, replicas: int) -> products.Costs:
+    """A gather sends half of what a sum of that size does. Neighbours gather by summing."""
+    return products.Costs(speeds, rows, replicas, 0.5 if is_rounded(neighbours) else 1, 1 if neighbours else 0.5)
 
 
 class Unshareable(Exception):
@@ -59,21 +64,34 @@ class Seat(NamedTuple):
     first_key: Any
     seed: Any
     tick: Any
+
+
+class Switches(NamedTuple):
+    """Apart from the Seat, so that a step for which they are constants loses the branches that it never takes."""
+
+    has_rows: Any = True
     #: In a trial the optimizers are given zeros, so that rounding in the gradients cannot reach the variables.
-    is_trial: Any
+    is_trial: Any = False
 
 
 class Exchange:
     """With `replicas` of 1 it stands for the whole batch, and sums nothing."""
 
-    def __init__(self, replicas: int, neighbours: Neighbours | None, seat: Any, factors: Any, flags: Any) -> None:
+    def __init__(
+        self, replicas: int, neighbours: Neighbours | None, inputs: Sequence[Any], costs: products.Costs | None = None
+    ) -> None:
+        """`inputs` are a Seat, the factors, the flags and the Switches. Without `costs`, every gradient is summed."""
+        seat, factors, flags, switches = inputs
         self.replicas, self.seat = replicas, Seat(*tf.unstack(seat))
+        self.has_rows, self.is_trial = tf.unstack(switches)
         # The order of a sum, and so its rounding, would depend on which workers share a node.
         self._neighbours = None if internals.is_deterministic() else neighbours
         self.graph = tf.compat.v1.get_default_graph()
-        self.has_rows = self.seat.rows > 0
         self.fraction = tf.cast(self.seat.rows / self.seat.total, tf.float32)
         self.keys_used = 0
+        self._costs, self.has_products = costs, False
+        #: What the next product waits for: the backward pass, and then the products before it.
+        self._multiplying: list[Any] = []
         #: The quantities whose rule is an input, each with the rule that it has unless the self-check finds another.
         self.defaults: dict[str, Rule] = {}
         self._factors, self._flags = factors, flags
@@ -110,21 +128,51 @@ class Exchange:
         The last are sent first, as the backward pass has them ready first and goes on meanwhile.
         """
         values, may_round = list(values), is_rounded(self._neighbours)
+        factored = products.worth_sending(values, self._costs) if self._costs else {}
+        lengths = self._lengths(factored) if factored else {}
         carries_flags = self._summed_flags is None and not may_round
         if carries_flags:
             values.append(self._flags)
-        packs = _packs(values)
+        loads = [(value.dtype, _bytes_in(value)) for value in values]
+        for index, product in factored.items():
+            loads[index] = products.Product, product.bytes // self.replicas
+        packs = packing.packs(loads)
         for pack in packs:
-            parts = [values[index] for index in pack]
-            sizes = [part.shape.num_elements() for part in parts]
-            counted = [part if part is self._flags else self._if_has_rows(part) for part in parts]
-            packed = tf.concat([tf.reshape(part, [-1]) for part in counted], 0)
-            total = self._all_reduce(packed, is_awaited=pack is packs[-1], may_round=may_round)
-            for index, part in zip(pack, tf.split(total, sizes)):
-                values[index] = tf.reshape(part, values[index].shape)
+            if pack[0] in factored:
+                totals = self._multiply_pack([(factored[index], lengths[index]) for index in pack], pack is packs[-1])
+            else:
+                totals = self._sum_pack([values[index] for index in pack], pack is packs[-1], may_round)
+            for index, total in zip(pack, totals):
+                values[index] = tf.reshape(total, values[index].shape)
         if carries_flags:
             self._summed_flags = values.pop()
         return values
+
+    def _sum_pack(self, parts: Sequence[Any], is_awaited: bool, may_round: bool) -> Any:
+        counted = [part if part is self._flags else self._if_has_rows(part) for part in parts]
+        packed = tf.concat([tf.reshape(part, [-1]) for part in counted], 0)
+        total = self._all_reduce(packed, is_awaited=is_awaited, may_round=may_round)
+        return tf.split(total, [part.shape.num_elements() for part in parts])
+
+    def _lengths(self, factored: dict[int, products.Product]) -> dict[int, tuple[Any, Any]]:
+        """Of each one's operands: on this replica, and on the one that has the most."""
+        self.has_products, self._multiplying = True, [product.operands[1] for product in factored.values()]
+        own = tf.stack([tf.shape(product.operands[0], tf.int64)[0] for product in factored.values()])
+        own *= tf.cast(self.has_rows, tf.int64)
+        longest = tf.reduce_max(self._of_each(own, is_awaited=False), axis=0)
+        return dict(zip(factored, zip(tf.unstack(own), tf.unstack(longest, len(factored)))))
+
+    def _multiply_pack(self, pack: Sequence[tuple[products.Product, tuple[Any, Any]]], is_awaited: bool) -> list[Any]:
+        members, lengths = zip(*pack)
+        counts, longest = zip(*lengths)
+        with tf.xla.experimental.jit_scope(False):
+            packed = products.packed(members, counts, longest)
+            variant, room = lookups.room_for(tf.size(packed, tf.int64))
+            stacked = self._of_each(lookups.padded(packed, 0, room), variant, is_awaited)
+            # Two products at once would take both threads of a small worker, and leave none to begin the next exchange.
+            with tf.control_dependencies(self._multiplying):
+                self._multiplying = products.multiplied(members, stacked, longest)
+            return self._multiplying
 
     def join(self, slices: Any, name: str) -> Any:
         """A sparse gradient with the very slices of the whole batch's: optimizers square each slice by itself.
@@ -162,15 +210,15 @@ class Exchange:
 
         return self._exchange(reduce, value, variant, is_awaited)
 
-    def _of_each(self, value: Any, variant: Any = 0) -> Any:
+    def _of_each(self, value: Any, variant: Any = 0, is_awaited: bool = True) -> Any:
         """The replicas' values, which must have one shape, stacked."""
         if self._neighbours:
-            return self._all_reduce(lookups.padded(value[None], self.seat.replica, self.replicas), variant)
+            return self._all_reduce(lookups.padded(value[None], self.seat.replica, self.replicas), variant, is_awaited)
 
         def gather(part: Any, key: Any) -> Any:
             return tf.raw_ops.CollectiveGatherV2(input=part, **_group(self.seat.group_size, self.seat.group_key, key))
 
-        stacked = self._exchange(gather, value[None], variant, is_awaited=True)
+        stacked = self._exchange(gather, value[None], variant, is_awaited)
         stacked.set_shape([None, *value.shape])
         return stacked
 
@@ -254,26 +302,3 @@ def zero_unless(condition: Any, value: Any) -> Any:
 
 def _bytes_in(value: Any) -> int:
     return int(value.shape.num_elements() * value.dtype.size)
-
-
-def _packs(values: Sequence[Any]) -> list[list[int]]:
-    """The indices of `values` in groups of one type, from the last to the first. A large one goes alone.
-
-    The first layers' groups are the smallest, since no work is left to do while they are sent.
-    """
-    packs: list[list[int]] = []
-    filling: dict[Any, tuple[list[int], int]] = {}
-    before = 0
-    for index, value in enumerate(values):
-        size, limit = _bytes_in(value), min(max(before, _LEAST_PACK_BYTES), _PACK_BYTES)
-        before += size
-        if size >= limit:
-            packs.append([index])
-            continue
-        pack, room = filling.get(value.dtype, ([], 0))
-        if room <= 0:
-            pack, room = [], limit
-            packs.append(pack)
-        pack.append(index)
-        filling[value.dtype] = pack, room - size
-    return packs[::-1]

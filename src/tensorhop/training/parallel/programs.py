@@ -4,34 +4,37 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from tensorhop.training import internals, models, variables
 from tensorhop.training.data import batches, orders
-from tensorhop.training.data.feed import Share, news_length
-from tensorhop.training.parallel import compiling, metrics, strategies
-from tensorhop.training.parallel.exchange import Exchange, Rule, Seat, Unshareable
-from tensorhop.training.parallel.replicas import Replicas
+from tensorhop.training.data.feed import news_length
+from tensorhop.training.parallel import compiling, metrics, strategies, tables
+from tensorhop.training.parallel.exchange import Exchange, Rule, Seat, Switches, Unshareable, costs_of
 from tensorhop.training.parallel.sharing import Sharing, syncs_batch_norm
 from tensorhop.training.parallel.team import Team, reserve_keys
+from tensorhop.training.parallel.transport import products
 
 #: The flags that ride along with the gradients are the wishes to stop and to checkpoint, and then the feed's news.
 WISHES = 2
+_SIZES_SPECIALIZED = 3
 
 
 @dataclass(frozen=True)
 class Trace:
-    #: Takes the batch's tensors, a Seat, the factors and the flags. Returns the logs, the flags' sums, `Sharing`'s
-    #: records and the seconds spent waiting, in a dictionary.
+    #: Takes the batch's tensors, a Seat, the factors, the flags and the Switches. Returns the logs, the flags' sums,
+    #: `Sharing`'s records and the seconds spent waiting, in a dictionary.
     function: Any
     defaults: dict[str, Rule]
     #: Of its exchanges. As many again follow them, for rehearsals.
     keys: range
     is_gain_used: bool
     has_synced_norm: bool
+    #: Whether it sends the operands of some gradients, which pays only for batches as small as were expected.
+    has_products: bool
     #: For each tape, the names of the weights in its gradient.
     weights: dict[str, list[str]]
     #: For each of the logs that is a metric's result, that metric's name.
@@ -47,12 +50,25 @@ class Program:
     def __init__(self, model: Any, team: Team, method: Callable[[Any], Any], spec: Any) -> None:
         self._model, self._team, self._method, self.spec = model, team, method, spec
         self._random_state: Any = None
+        self._tables: frozenset[int] = frozenset()
+        self._expected_rows = 0
         shapes = [leaf.shape for leaf in batches.leaves(spec)]
         self._rows = shapes[0][0] if shapes[0].rank else None
         if team.replicas > 1 and not all(getattr(layer, "built", True) for layer in models.layers(model)):
             self._trace(spec, replicas=1, is_watched=False)  # So that their initial weights are drawn as they would be.
         self.whole = self._trace(spec, replicas=1, is_watched=team.replicas > 1)
+        self._tables = tables.copied_in(self.whole.function.graph)
+        if self._tables:
+            self.whole = self._trace(spec, replicas=1, is_watched=team.replicas > 1)
         self._of_shares: dict[bool, Trace] = {}
+        self._specialized: dict[int, Any] = {}
+
+    def expect(self, rows: int) -> None:
+        """Hear of the next batch's size. The first may have been a small one, as at the end of an epoch."""
+        if rows >= 2 * self._expected_rows:
+            self._expected_rows = rows
+            if any(trace.has_products for trace in self._of_shares.values()):
+                self._of_shares, self._specialized = {}, {}
 
     def can_share(self, rows: int) -> bool:
         """A step that was traced for a fixed number of rows needs equal shares."""
@@ -69,6 +85,26 @@ class Program:
         is_exact = syncs_batch_norm() or not self.shared.has_synced_norm
         return self.shared if is_exact else self._trace_share(syncs_norm=False)
 
+    def specialized(self, rows: int) -> Any:
+        """The chosen step for shares of exactly so many `rows`, outside a trial, or None. It takes no Switches.
+
+        It calls the one trace, so it does the same. But TensorFlow can work out its shapes, and drop the operations
+        that only a trial or a replica without rows needs. That may change the last digits, so it is made for each of
+        the first few sizes, in whatever order a resumed run meets them.
+        """
+        is_wanted = rows and self.whole.weights and not internals.is_deterministic()
+        if is_wanted and rows not in self._specialized and len(self._specialized) < _SIZES_SPECIALIZED:
+            general = self.chosen.function
+
+            def step(*tensors: Any) -> dict[str, Any]:
+                outputs = general(*tensors, tf.constant(Switches()))
+                return {name: outputs[name] for name in ("logs", "flags", "waited") if name in outputs}
+
+            signature = self._signature(batches.with_rows(self.spec, rows))[:-1]
+            function = tf.function(step, input_signature=signature, autograph=False)
+            self._specialized[rows] = function.get_concrete_function()
+        return self._specialized.get(rows)
+
     def _trace_share(self, syncs_norm: bool) -> Trace:
         if syncs_norm not in self._of_shares:
             replicas = self._team.replicas
@@ -82,10 +118,13 @@ class Program:
         made: dict[str, Any] = {}
         static_rows = None if self._rows is None else self._rows // replicas
         gain = self._team.replicas if strategies.script_knows_replicas and models.is_mirrored(self._model) else 1
+        costs = self._costs() if replicas > 1 else None
 
         def step(*tensors: Any) -> dict[str, Any]:
-            exchange = made["exchange"] = Exchange(replicas, self._team.neighbours, *tensors[-3:])
+            exchange = made["exchange"] = Exchange(replicas, self._team.neighbours, tensors[-4:], costs)
             sharing = made["sharing"] = Sharing(exchange, static_rows, gain)
+            substitutes = [tables.in_place(self._tables)] if self._tables else []
+            substitutes += [sharing.draws.substitute] if is_watched else []
             with contextlib.ExitStack() as stack:
                 if replicas > 1:
                     stack.enter_context(_counted_by_rule(self._model, exchange))
@@ -93,7 +132,9 @@ class Program:
                 if is_watched:
                     stack.enter_context(sharing.active(syncs_norm))
                     stack.enter_context(compiling.between_exchanges(self._model))
-                logs = metrics.flattened(self._method(batches.unflat(spec, list(tensors[:-3]))))
+                if substitutes:
+                    stack.enter_context(internals.operations_replaced(substitutes))
+                logs = metrics.flattened(self._method(batches.unflat(spec, list(tensors[:-4]))))
             made["aliases"] = {name: metric for metric, result in results for name in logs if logs[name] is result}
             return {
                 "logs": {name: tf.convert_to_tensor(value) for name, value in logs.items()},
@@ -105,20 +146,29 @@ class Program:
                 **({"waited": tf.add_n(exchange.waits)} if exchange.waits else {}),
             }
 
-        signature = [
-            *batches.flat(spec),
-            tf.TensorSpec([len(Seat._fields)], tf.int64),
-            tf.TensorSpec([None], tf.float32),
-            tf.TensorSpec([WISHES + news_length(self._team)], tf.float32),
-        ]
+        signature = self._signature(spec)
         with self._drawing_as_before(), internals.trainable_as_compiled(models.package_of(self._model), self._model):
             function = tf.function(step, input_signature=signature, autograph=False).get_concrete_function()
         exchange, sharing, aliases = made["exchange"], made["sharing"], made["aliases"]
         first_key = reserve_keys(2 * exchange.keys_used)
         keys = range(first_key, first_key + exchange.keys_used)
-        return Trace(
-            function, exchange.defaults, keys, sharing.is_gain_used, sharing.has_synced_norm, sharing.weights, aliases
-        )
+        found = sharing.is_gain_used, sharing.has_synced_norm, exchange.has_products
+        return Trace(function, exchange.defaults, keys, *found, sharing.weights, aliases)
+
+    def _costs(self) -> products.Costs | None:
+        """The link is measured only for a step that has a large gradient."""
+        team, sizes = self._team, (np.prod(weight.shape) for weight in self._model.trainable_weights)
+        speeds = team.speeds() if self.whole.weights and max(sizes, default=0) >= products.LEAST_WEIGHTS else None
+        return costs_of(speeds, team.neighbours, self._expected_rows, team.replicas) if speeds else None
+
+    def _signature(self, spec: Any) -> list[Any]:
+        return [
+            *batches.flat(spec),
+            tf.TensorSpec([len(Seat._fields)], tf.int64),
+            tf.TensorSpec([None], tf.float32),
+            tf.TensorSpec([WISHES + news_length(self._team)], tf.float32),
+            tf.TensorSpec([len(Switches._fields)], tf.bool),
+        ]
 
     @contextlib.contextmanager
     def _drawing_as_before(self) -> Iterator[None]:
@@ -133,57 +183,6 @@ class Program:
             yield
         finally:
             orders.set_random_state(now)
-
-
-@dataclass(frozen=True)
-class Execution:
-    """One step of a program, which can be taken either way."""
-
-    program: Program
-    replicas: Replicas
-    team: Team
-    seed: int
-    tick: int
-    is_trial: bool = False
-
-    def whole(self, batch: Any) -> dict[str, Any]:
-        rows = batches.rows_in(batch)
-        seat = Seat(0, rows, rows, 0, 1, 0, 0, self.seed, self.tick, self.is_trial)
-        arguments = self._arguments(batch, seat, [], None)
-        return self.replicas.run_on(0, self.program.whole.function, arguments)  # type: ignore[no-any-return]
-
-    def shared(
-        self, share: Share, rules: Mapping[str, Rule], flags: Sequence[float] | None = None, is_rehearsal: bool = False
-    ) -> list[dict[str, Any]]:
-        """What each of this worker's replicas returns.
-
-        In a rehearsal each is a group by itself, so one that fails leaves no other waiting for it.
-        """
-        # The chief's moving averages are the ones that are kept, so they must not be taken from a stand-in row.
-        trace = self.program.chosen if share.chief_has_rows and not self.is_trial else self.program.shared
-        team, arguments = self.team, []
-        for index, (start, stop) in enumerate(zip(share.bounds, share.bounds[1:])):
-            replica = team.first_replica + index
-            group = team.replicas, team.group_key, trace.keys.start
-            seat = Seat(start, stop - start, share.total, replica, *group, self.seed, self.tick, self.is_trial)
-            if is_rehearsal:
-                keys = {"group_key": seat.group_key + 1 + replica, "first_key": trace.keys.stop}
-                seat = seat._replace(start=0, group_size=1, **keys)
-            factors = trace.factors(rules, seat.rows / seat.total)
-            arguments.append(self._arguments(share.part(index), seat, factors, None if index else flags))
-        if is_rehearsal:
-            return [self.replicas.run_on(index, trace.function, each) for index, each in enumerate(arguments)]
-        try:
-            return self.replicas.run(trace.function, arguments)
-        except tf.errors.OpError:
-            if team.neighbours:
-                team.neighbours.abandon_step()
-            raise
-
-    def _arguments(self, data: Any, seat: Seat, factors: list[float], flags: Sequence[float] | None) -> list[Any]:
-        flags = [0] * (WISHES + news_length(self.team)) if flags is None else flags
-        numbers = np.array(seat, np.int64), np.array(factors, np.float32), np.array(flags, np.float32)
-        return [*batches.flat(data), *map(tf.constant, numbers)]
 
 
 @contextlib.contextmanager

@@ -51,11 +51,11 @@ class Replicas:
             for copy in others:
                 copy.assign(tf.zeros_like(copy))
 
-    def run(self, function: Any, arguments: Sequence[list[Any]]) -> list[Any]:
-        """Call a concrete function on every device at once, each with its flat list of `arguments`."""
+    def run(self, work: Sequence[tuple[Any, list[Any]]]) -> list[Any]:
+        """Have all devices work at once. Each has a concrete function, and a flat list of arguments for it."""
         if self._threads is None:
-            return [self.run_on(0, function, arguments[0])]
-        calls = [self._threads.submit(self.run_on, index, function, each) for index, each in enumerate(arguments)]
+            return [self.run_on(0, *work[0])]
+        calls = [self._threads.submit(self.run_on, index, *each) for index, each in enumerate(work)]
         concurrent.futures.wait(calls, return_when=concurrent.futures.FIRST_EXCEPTION)
         # A replica that has failed leaves the others waiting, so its error must be raised first.
         for call in sorted(calls, key=lambda call: not call.done()):

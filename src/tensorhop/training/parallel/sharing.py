@@ -59,7 +59,6 @@ class Sharing:
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(internals.functions_inlined())
-            stack.enter_context(internals.operations_replaced(self.draws.substitute))
             stack.enter_context(replaced(tf.GradientTape, gradient=_as_written(summed)))
             if strategies.is_ours:
                 count = property(_as_written(lambda _: self._one_replica()))
@@ -110,7 +109,7 @@ class Sharing:
         chosen = [index for index, pair in enumerate(zip(gradients, weights)) if not any(x is None for x in pair)]
         if chosen:
             totals = self._sum(name, [(gradients[index], weights[index]) for index in chosen])
-            self.gradients[name] = [sketched_if(exchange.seat.is_trial > 0, total) for total in totals]
+            self.gradients[name] = [sketched_if(exchange.is_trial, total) for total in totals]
             self.weights[name] = [variables.name_of(weights[index]) for index in chosen]
             for index, total in zip(chosen, totals):
                 gradients[index] = self._unless_trial(total)
@@ -136,7 +135,7 @@ class Sharing:
     def _unless_trial(self, gradient: Any) -> Any:
         if isinstance(gradient, tf.IndexedSlices):
             return tf.IndexedSlices(self._unless_trial(gradient.values), gradient.indices, gradient.dense_shape)
-        return zero_unless(self._exchange.seat.is_trial <= 0, gradient)
+        return zero_unless(~self._exchange.is_trial, gradient)
 
     # Each term of a loss is turned into this replica's estimate of the whole batch's, so that all are alike means.
 

@@ -5,6 +5,7 @@ A batch is shared out where the self-check has found that to be right. Otherwise
 
 from __future__ import annotations
 
+import contextlib
 import time
 from typing import Any, Callable, Mapping, Sequence
 
@@ -17,10 +18,12 @@ from tensorhop.training.data.feed import Share
 from tensorhop.training.notices import TrainingError, advise, note
 from tensorhop.training.parallel import checks, metrics, rounding
 from tensorhop.training.parallel.exchange import Rule
-from tensorhop.training.parallel.programs import Execution, Program
+from tensorhop.training.parallel.execution import Execution
+from tensorhop.training.parallel.programs import Program
 from tensorhop.training.parallel.replicas import Replicas
 from tensorhop.training.parallel.sharing import syncs_batch_norm
 from tensorhop.training.parallel.team import Team
+from tensorhop.training.parallel.transport import allocator
 from tensorhop.training.timing import StepTimer
 
 # A model is checked at its first few batch sizes, and again at these steps, as terms that began at zero come to life.
@@ -126,7 +129,8 @@ class Step:
     def align_averages(self) -> None:
         """Replicas that normalize by their own rows drift apart in their moving averages."""
         if not syncs_batch_norm():
-            self.align()
+            self._team.agree_on([each for each in models.weights(self._model) + self.others if not each.trainable])
+            self.refresh()
 
     def refresh(self) -> None:
         self._replicas.refresh()
@@ -135,6 +139,8 @@ class Step:
         """Trace and check the next step, where that is due."""
         self.tick += 1
         self._taken += 1
+        if not self.is_whole:
+            self._program_for(share).expect(share.total)
         self._is_next_shared = not self.is_whole and self._may_share(share)
         if self._is_next_shared:
             _ = self._program_for(share).chosen
@@ -184,7 +190,8 @@ class Step:
             self.align_averages()
             minds_rounding = self._minds_rounding()
             optimizer = self._amplifier() if minds_rounding and (is_first or not is_new) else None
-            verdict = checks.examine(self._model, execution, share, self._state, self._rules, optimizer is not None)
+            with allocator.giving_back() if self._team.size > 1 else contextlib.nullcontext():
+                verdict = checks.examine(self._model, execution, share, self._state, self._rules, optimizer is not None)
             self._sizes[size] = verdict.obstacle is None
             if verdict.obstacle is None:
                 self._rules = verdict.rules

@@ -7,19 +7,20 @@ import os
 import socket
 import sys
 import time
-from typing import Any, NoReturn
+from typing import Any, Callable, NoReturn
 
 import tensorflow as tf
 
 from tensorhop import task
 from tensorhop.training import internals
 from tensorhop.training.notices import TrainingError
-from tensorhop.training.parallel import allocator
+from tensorhop.training.parallel.transport import allocator
 
 _LOCKSTEP_ROLES = ("chief", "worker")
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "tensorhop")
 # TensorFlow's own 4 kB makes a large exchange take a third longer, and no bound at all is slower than this too.
 _CHUNK_BYTES = 1 << 20
+_PIECE_LENGTH = 1 << 21
 
 #: Whether `distribute` is in force, under which a model that is in no scope uses all of a worker's GPUs.
 takes_all_devices = False
@@ -93,7 +94,7 @@ def _multi_worker() -> Any:
     kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.RING
     try:
         with internals.sending_in_chunks_of(_CHUNK_BYTES):
-            return tf.distribute.MultiWorkerMirroredStrategy(
+            made = tf.distribute.MultiWorkerMirroredStrategy(
                 communication_options=tf.distribute.experimental.CommunicationOptions(implementation=kind)
             )
     except RuntimeError as error:
@@ -103,6 +104,17 @@ def _multi_worker() -> Any:
             "TensorFlow was used before the workers were connected. "
             "Call training.strategy() first, before making any tensor, dataset or model."
         ) from error
+    internals.send_initial_values_through(made, _in_pieces)
+    return made
+
+
+def _in_pieces(send: Callable[[Any], Any], value: Any) -> Any:
+    """gRPC makes several copies of whatever it sends, and sends nothing over 2 GB."""
+    if not isinstance(value, tf.Tensor) or not tf.executing_eagerly() or value.shape.num_elements() <= _PIECE_LENGTH:
+        return send(value)
+    flat = tf.reshape(value, [-1])
+    pieces = [send(flat[start : start + _PIECE_LENGTH]) for start in range(0, len(flat), _PIECE_LENGTH)]
+    return tf.reshape(tf.concat(pieces, 0), value.shape)
 
 
 def _parameter_server() -> Any:

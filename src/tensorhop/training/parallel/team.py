@@ -15,16 +15,20 @@ import tensorflow as tf
 from tensorhop import task
 from tensorhop.training import internals, variables
 from tensorhop.training.notices import TrainingError
-from tensorhop.training.parallel import allocator, neighbours, strategies
+from tensorhop.training.parallel import strategies
+from tensorhop.training.parallel.transport import allocator, neighbours, speeds
 
 # Far above the keys that strategies count out for themselves.
 _GROUP_KEY = 1 << 29
 _BROADCAST_BYTES = 64 << 20
 _JOINED_BYTES = 1 << 20
+# A fingerprint takes longer to begin than a CRC, and is then three times as fast.
+_FINGERPRINTED_BYTES = 1 << 20
 #: Of the group of each node's first worker.
 NODES_KEY = _GROUP_KEY + 1
 _next_key = NODES_KEY + 1
 _found: list[neighbours.Neighbours | None] = []
+_measured: list[speeds.Speeds | None] = []
 
 
 class Team:
@@ -58,8 +62,9 @@ class Team:
         self.local_replicas = len(self.devices)
         #: The key of the group of all replicas. Those after it are of groups of one, for each replica.
         self.group_key = _groups_for(tuple(self.devices), self.replicas)
+        self._is_of_cpus = self.replicas == self.size > 1 and not with_gpus.any()
         #: Those with which this worker sums a step's tensors in shared memory. NCCL sees to that for GPUs.
-        self.neighbours = self._neighbours() if self.replicas == self.size > 1 and not with_gpus.any() else None
+        self.neighbours = self._neighbours() if self._is_of_cpus else None
 
     def _neighbours(self) -> neighbours.Neighbours | None:
         """They are looked for once in a process, since traces outlast a team."""
@@ -67,6 +72,14 @@ class Team:
             is_willing = sys.platform == "linux" and os.environ.get("TENSORHOP_SHARED_MEMORY") != "0"
             _found.append(neighbours.find(self, is_willing))
         return _found[0]
+
+    def speeds(self) -> speeds.Speeds | None:
+        """For CPU workers on several nodes, unless the script has asked that no result depends on chance."""
+        if not self._is_of_cpus or (self.neighbours and self.neighbours.nodes == 1) or internals.is_deterministic():
+            return None
+        if not _measured:
+            _measured.append(speeds.measure(self))
+        return _measured[0]
 
     def require_scope(self) -> None:
         """For a loop whose steps we do not take: only the strategy can keep its workers' variables alike."""
@@ -147,7 +160,7 @@ class Team:
             raise TrainingError(
                 "The workers have built models of different shapes. Each must run the same script on the same data."
             )
-        checksums = self.gather([_checksum(variables.read(variable)) for variable in group])
+        checksums = self.gather([_checksum(variable) for variable in group])
         # Small ones go together: a deep model has hundreds.
         waiting: list[tuple[Any, Any]] = []
         for variable in itertools.compress(group, np.ptp(checksums, axis=0)):
@@ -169,8 +182,13 @@ class Team:
         return tf.device(f"/job:{task.role}/replica:0/task:{task.index}/device:CPU:0")
 
 
-def _checksum(array: Any) -> int:
+def _checksum(variable: Any) -> int:
     """Text is left to each worker."""
+    value = tf.convert_to_tensor(variables.first(variable))
+    array: Any = np.asarray(value)
+    if array.nbytes >= _FINGERPRINTED_BYTES:
+        with tf.device("CPU:0"):
+            array = tf.fingerprint(tf.reshape(value, [1, -1])).numpy()
     return 0 if array.dtype == object else zlib.crc32(array.ravel().view(np.uint8))
 
 

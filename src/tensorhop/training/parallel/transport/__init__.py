@@ -1,0 +1,1 @@
+"""How tensors get from one replica to the others."""
