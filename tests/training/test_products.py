@@ -16,29 +16,44 @@ from tests.training.test_neighbours import weights_of
 pytestmark = [pytest.mark.tensorflow, pytest.mark.xdist_group("products")]
 SCRIPT = SCRIPTS / "few_rows.py"
 GIGABIT, FAST = Speeds(8e-9, 1e-11), Speeds(1e-9, 1e-11)
+SENTENCES = tf.TensorSpec([None, 128, 2048])
 
 
-@pytest.mark.parametrize(
-    ("speeds", "rows", "words", "replicas", "is_factored"),
-    [
-        (GIGABIT, 512, 1, 2, True),
-        (FAST, 512, 1, 2, False),
-        (FAST, 32, 1, 2, True),
-        (GIGABIT, 32, 128, 2, False),
-        (GIGABIT, 4096, 1, 16, False),
-    ],
-)
-def test_operands_are_sent_only_where_that_saves_time(speeds, rows, words, replicas, is_factored):
+def is_factored(rows_of, spec, speeds, rows, replicas=2):
+    """For a kernel of 2,048 by 2,048 that is applied to `rows_of(batch)`."""
     kernel, found = tf.Variable(tf.ones((2048, 2048))), {}
 
     @tf.function(autograph=False)
-    def step(x):
+    def step(batch):
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(tf.tanh(tf.reshape(x, [-1, 2048]) @ kernel))
-        found.update(products.worth_sending([tape.gradient(loss, kernel)], costs_of(speeds, None, rows, replicas)))
+            loss = tf.reduce_sum(tf.tanh(rows_of(batch) @ kernel))
+        costs = costs_of(speeds, None, batch, rows, replicas)
+        found.update(products.worth_sending([tape.gradient(loss, kernel)], costs))
 
-    step.get_concrete_function(tf.TensorSpec([None, words, 2048]))
-    assert bool(found) == is_factored
+    step.get_concrete_function(spec)
+    return bool(found)
+
+
+@pytest.mark.parametrize(
+    ("speeds", "rows", "replicas", "expected"),
+    [(GIGABIT, 512, 2, True), (FAST, 512, 2, False), (FAST, 32, 2, True), (GIGABIT, 4096, 16, False)],
+)
+def test_operands_are_sent_only_where_that_saves_time(speeds, rows, replicas, expected):
+    assert is_factored(tf.nn.relu, tf.TensorSpec([None, 2048]), speeds, rows, replicas) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows_of", "spec"),
+    [
+        (lambda words: tf.reshape(words, [-1, 2048]), SENTENCES),
+        (lambda words: tf.gather_nd(words, tf.where(words[..., 0] > 0)), SENTENCES),
+        (lambda words: tf.gather(words[:, 0], tf.range(128 * tf.shape(words)[0]) // 128), SENTENCES),
+        (lambda words: tf.concat(tf.unstack(words, axis=1), 0), SENTENCES),
+        (lambda words: words.flat_values, tf.RaggedTensorSpec([None, None, 2048], ragged_rank=1)),
+    ],
+)
+def test_a_layer_that_has_a_row_for_each_word_is_not_taken_to_have_few(rows_of, spec):
+    assert not is_factored(rows_of, spec, GIGABIT, rows=32)
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,8 @@ import numpy as np, tensorflow as tf
 from tensorhop import task, training
 with training.strategy().scope():
     table = tf.Variable(lambda: tf.reshape(tf.range(5_000_001.0) + task.index, (3, -1)))
-assert np.array_equal(table.numpy(), np.arange(5_000_001).reshape(3, -1))
+    loaded = tf.Variable(np.ones(5_000_000, "float32") if task.is_chief else tf.zeros(5_000_000))
+assert np.array_equal(table.numpy(), np.arange(5_000_001).reshape(3, -1)) and loaded.numpy().all()
 """
 
 

@@ -39,6 +39,12 @@ def agent(folder: str, endpoint: str, seats: str, cpus: str = "") -> int:
     from tensorhop.node.agent.agent import serve
     from tensorhop.node.runs import log_file
 
+    if endpoint == "-":  # See `runs/standby.py`. It reads one line, and leaves the others to those that may replace it.
+        with open(0, "rb", buffering=0, closefd=False) as pipe, open(os.devnull) as nothing:
+            endpoint = pipe.readline().decode().strip()
+            os.dup2(nothing.fileno(), 0)
+        if not endpoint:
+            return 0
     first, last = seats.split("-")
     with log_file.writing(RunFolder(folder), f"agent-{os.uname().nodename}"):
         return serve(RunFolder(folder), endpoint, (int(first), int(last)), int(cpus) if cpus else None)

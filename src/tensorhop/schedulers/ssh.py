@@ -4,17 +4,36 @@ import contextlib
 import dataclasses
 
 from tensorhop.core.errors import TensorhopError
-from tensorhop.core.folder import RunFolder
 from tensorhop.core.plan import Plan
 from tensorhop.core.state import Submission
-from tensorhop.node.runs import detached
-from tensorhop.node.system import logout
+from tensorhop.node.runs import detached, standby
 from tensorhop.remote import Connection, parallel_map
 from tensorhop.schedulers.base import Connect, folder_on
 from tensorhop.schedulers.local import Local
 
-# Nobody else can start an agent on an SSH host again, so one that was killed is replaced on the spot.
-_KEEP_AGENT = 'for _ in 1 2 3 4 5 6 7 8 9 10; do "$@"; status=$?; [ $status -gt 128 ] || exit $status; done'
+
+@dataclasses.dataclass(frozen=True)
+class _Agent:
+    host: Connection
+    folder: str
+    command: list[str]
+
+    @classmethod
+    def of(cls, connect: Connect, plan: Plan, seat: int) -> "_Agent":
+        host = connect(plan.groups[seat].host)
+        folder = folder_on(host, plan.id)
+        there = dataclasses.replace(plan, runtime=host.runtime(), python=host.python)
+        return cls(host, folder, there.command("agent", folder, "-", f"{seat}-{seat}"))
+
+    def start(self) -> None:
+        self.host.call(standby.start, self.folder, self.command)
+
+    def release(self, endpoint: str) -> None:
+        self.host.call(standby.release, self.folder, self.command, endpoint)
+
+    def dismiss(self) -> None:
+        if not self.host.is_down:
+            self.host.call(standby.dismiss, self.command)
 
 
 class Ssh(Local):
@@ -29,21 +48,18 @@ class Ssh(Local):
         if plan.launcher:
             return submission
 
-        def start_agent(seat: int) -> None:
-            host = connect(plan.groups[seat].host)
-            folder = folder_on(host, plan.id)
-            there = dataclasses.replace(plan, runtime=host.runtime(), python=host.python)
-            agent = there.command("agent", folder, endpoint, f"{seat}-{seat}")
-            keeper = ["bash", "-c", _KEEP_AGENT, "tensorhop-keeper", *agent]
-            host.call(logout.detach, keeper, RunFolder(folder).supervisor_log)
-
+        agents: list[_Agent] = []
         try:
+            agents = parallel_map(lambda seat: _Agent.of(connect, plan, seat), range(len(plan.groups)))
+            parallel_map(_Agent.start, agents)
             endpoint = connect(plan.home).call(detached.await_endpoint, plan.folder, submission)
-            parallel_map(start_agent, range(len(plan.groups)))
+            parallel_map(lambda agent: agent.release(endpoint), agents)
         except BaseException:
             # No task starts before all agents are there, and agents end with their supervisor.
             with contextlib.suppress(TensorhopError):
                 self.cancel(connect, plan, submission, force=True)
+            with contextlib.suppress(TensorhopError):
+                parallel_map(_Agent.dismiss, agents)
             raise
         return submission
 

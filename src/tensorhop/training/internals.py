@@ -327,7 +327,10 @@ def send_initial_values_through(strategy: Any, route: Callable[[Callable[[Any], 
         def initialize() -> Any:
             given = options["initial_value"]
             with tf.device(device):
-                return route(send, given() if callable(given) else given)
+                given = given() if callable(given) else given
+                # One worker's may be an array or come from a checkpoint, and all must take the same route.
+                value = tf.convert_to_tensor(getattr(given, "wrapped_value", given), options.get("dtype"))
+                return route(send, value)
 
         return initializer_for(replica_id, device, primary_var, **options) if replica_id else initialize
 

@@ -121,13 +121,18 @@ def _excerpt(command: Sequence[str], result: Result) -> str:
     return f": {first}" if first else ""
 
 
-def detach(command: Sequence[str], log: Path, without: Sequence[str] = (), under: Sequence[str] = ()) -> int:
+def detach(
+    command: Sequence[str], log: Path, without: Sequence[str] = (), under: Sequence[str] = (), stdin: int | None = None
+) -> int:
     """Start a process that belongs to no terminal and is nobody's child, and return its id.
 
     `under` is a program to start it through. It never sees the command, in which it might expand a `$`. The process
     has the name of the log's folder in its command line from the start, so that it can be recognised before its exec.
     """
-    script = f"exec 3>&1 >>{shlex.quote(str(log))} 2>&1; {shlex.join(command)} </dev/null 3>&- & echo $! >&3"
+    reading = "</dev/null" if stdin is None else f"<&{stdin} {stdin}<&-"
+    spare = 4 if stdin == 3 else 3
+    redirect = f"exec {spare}>&1 >>{shlex.quote(str(log))} 2>&1"
+    script = f"{redirect}; {shlex.join(command)} {reading} {spare}>&- & echo $! >&{spare}"
     started = subprocess.run(
         [*under, "bash", "-s", log.parent.name],
         input=os.fsencode(script),
@@ -135,6 +140,7 @@ def detach(command: Sequence[str], log: Path, without: Sequence[str] = (), under
         cwd=log.parent,
         env=environment(without),
         start_new_session=True,
+        pass_fds=() if stdin is None else (stdin,),
         check=True,
     )
     pid = int(started.stdout.split()[-1])

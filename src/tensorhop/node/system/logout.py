@@ -17,9 +17,10 @@ FIX = "Run `loginctl enable-linger` there once, or ask the host's owner to."
 _OUTSIDE_LOGIN = ("systemd-run", "--user", "--scope", "--quiet")
 
 
-def detach(command: Sequence[str], log: Path, without: Sequence[str] = ()) -> int:
+def detach(command: Sequence[str], log: Path, without: Sequence[str] = (), stdin: int | None = None) -> int:
     """`commands.detach`, for a process that must outlive this login."""
-    return commands.detach(command, log, without, _OUTSIDE_LOGIN if _kills_this_login() and _can_leave() else ())
+    under = _OUTSIDE_LOGIN if _kills_this_login() and _can_leave() else ()
+    return commands.detach(command, log, without, under, stdin)
 
 
 def ends_runs() -> bool:

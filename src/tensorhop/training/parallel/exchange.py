@@ -29,9 +29,10 @@ def is_rounded(neighbours: Neighbours | None) -> bool:
     return os.environ.get("TENSORHOP_EXCHANGE_BITS") == "16" and not is_on_one_node
 
 
-def costs_of(speeds: Speeds, neighbours: Neighbours | None, rows: int, replicas: int) -> products.Costs:
+def costs_of(speeds: Speeds, neighbours: Neighbours | None, batch: Any, rows: int, replicas: int) -> products.Costs:
     """A gather sends half of what a sum of that size does. Neighbours gather by summing."""
-    return products.Costs(speeds, rows, replicas, 0.5 if is_rounded(neighbours) else 1, 1 if neighbours else 0.5)
+    dense = [leaf for leaf in tf.nest.flatten(batch) if isinstance(leaf, tf.Tensor)]
+    return products.Costs(speeds, dense, rows, replicas, 0.5 if is_rounded(neighbours) else 1, 1 if neighbours else 0.5)
 
 
 class Unshareable(Exception):

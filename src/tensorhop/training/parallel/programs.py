@@ -17,6 +17,7 @@ from tensorhop.training.parallel.exchange import Exchange, Rule, Seat, Switches,
 from tensorhop.training.parallel.sharing import Sharing, syncs_batch_norm
 from tensorhop.training.parallel.team import Team, reserve_keys
 from tensorhop.training.parallel.transport import products
+from tensorhop.training.parallel.transport.speeds import Speeds
 
 #: The flags that ride along with the gradients are the wishes to stop and to checkpoint, and then the feed's news.
 WISHES = 2
@@ -118,10 +119,12 @@ class Program:
         made: dict[str, Any] = {}
         static_rows = None if self._rows is None else self._rows // replicas
         gain = self._team.replicas if strategies.script_knows_replicas and models.is_mirrored(self._model) else 1
-        costs = self._costs() if replicas > 1 else None
+        speeds, neighbours = self._speeds() if replicas > 1 else None, self._team.neighbours
 
         def step(*tensors: Any) -> dict[str, Any]:
-            exchange = made["exchange"] = Exchange(replicas, self._team.neighbours, tensors[-4:], costs)
+            batch = batches.unflat(spec, list(tensors[:-4]))
+            costs = costs_of(speeds, neighbours, batch, self._expected_rows, replicas) if speeds else None
+            exchange = made["exchange"] = Exchange(replicas, neighbours, tensors[-4:], costs)
             sharing = made["sharing"] = Sharing(exchange, static_rows, gain)
             substitutes = [tables.in_place(self._tables)] if self._tables else []
             substitutes += [sharing.draws.substitute] if is_watched else []
@@ -134,7 +137,7 @@ class Program:
                     stack.enter_context(compiling.between_exchanges(self._model))
                 if substitutes:
                     stack.enter_context(internals.operations_replaced(substitutes))
-                logs = metrics.flattened(self._method(batches.unflat(spec, list(tensors[:-4]))))
+                logs = metrics.flattened(self._method(batch))
             made["aliases"] = {name: metric for metric, result in results for name in logs if logs[name] is result}
             return {
                 "logs": {name: tf.convert_to_tensor(value) for name, value in logs.items()},
@@ -155,11 +158,10 @@ class Program:
         found = sharing.is_gain_used, sharing.has_synced_norm, exchange.has_products
         return Trace(function, exchange.defaults, keys, *found, sharing.weights, aliases)
 
-    def _costs(self) -> products.Costs | None:
+    def _speeds(self) -> Speeds | None:
         """The link is measured only for a step that has a large gradient."""
-        team, sizes = self._team, (np.prod(weight.shape) for weight in self._model.trainable_weights)
-        speeds = team.speeds() if self.whole.weights and max(sizes, default=0) >= products.LEAST_WEIGHTS else None
-        return costs_of(speeds, team.neighbours, self._expected_rows, team.replicas) if speeds else None
+        largest = max((np.prod(weight.shape) for weight in self._model.trainable_weights), default=0)
+        return self._team.speeds() if self.whole.weights and largest >= products.LEAST_WEIGHTS else None
 
     def _signature(self, spec: Any) -> list[Any]:
         return [

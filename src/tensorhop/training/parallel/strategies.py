@@ -110,7 +110,7 @@ def _multi_worker() -> Any:
 
 def _in_pieces(send: Callable[[Any], Any], value: Any) -> Any:
     """gRPC makes several copies of whatever it sends, and sends nothing over 2 GB."""
-    if not isinstance(value, tf.Tensor) or not tf.executing_eagerly() or value.shape.num_elements() <= _PIECE_LENGTH:
+    if not tf.executing_eagerly() or value.shape.num_elements() <= _PIECE_LENGTH:
         return send(value)
     flat = tf.reshape(value, [-1])
     pieces = [send(flat[start : start + _PIECE_LENGTH]) for start in range(0, len(flat), _PIECE_LENGTH)]

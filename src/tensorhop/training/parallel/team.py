@@ -186,10 +186,12 @@ def _checksum(variable: Any) -> int:
     """Text is left to each worker."""
     value = tf.convert_to_tensor(variables.first(variable))
     array: Any = np.asarray(value)
+    if array.dtype == object:
+        return 0
     if array.nbytes >= _FINGERPRINTED_BYTES:
         with tf.device("CPU:0"):
             array = tf.fingerprint(tf.reshape(value, [1, -1])).numpy()
-    return 0 if array.dtype == object else zlib.crc32(array.ravel().view(np.uint8))
+    return zlib.crc32(array.ravel().view(np.uint8))
 
 
 def reserve_keys(count: int) -> int:

@@ -19,6 +19,9 @@ from tensorhop.training.parallel.transport.speeds import Speeds
 LEAST_WEIGHTS = 1 << 18
 # Sending overlaps the backward pass, so only a part of its time is saved.
 _MARGIN = 2
+_REPEATING = ("Tile", "BroadcastTo")
+# No one input of these tells their output's length.
+_COMBINING = ("GatherV2", "GatherNd", "CropAndResize", "ConcatV2")
 _OF_A_CONVOLUTION = ("strides", "padding", "explicit_paddings", "data_format", "dilations")
 
 
@@ -53,7 +56,8 @@ class Product:
 @dataclass(frozen=True)
 class Costs:
     speeds: Speeds
-    #: Of a whole batch.
+    #: The trace's inputs that have a row for each example, and how many a whole batch has.
+    batch: Sequence[Any]
     rows: int
     replicas: int
     #: What a byte of a gradient, and one of the operands, costs to send, beside one of a sum in 32 bits.
@@ -68,7 +72,7 @@ class Costs:
 
 def worth_sending(gradients: Sequence[Any], costs: Costs) -> dict[int, Product]:
     """By their index, those of the gradients in a trace whose operands should be sent in their place."""
-    lengths, found = _lengths(gradients[0].graph, costs.rows), {}
+    lengths, found = _lengths(gradients[0].graph, costs.batch, costs.rows), {}
     for index, gradient in enumerate(gradients):
         weights, operation = gradient.shape.num_elements(), gradient.op
         while operation.type == "Reshape":
@@ -87,17 +91,28 @@ def _operands(operation: Any) -> tuple[Any, Any] | None:
     return (operation.inputs[0], operation.inputs[2]) if operation.type == "Conv2DBackpropFilter" else None
 
 
-def _lengths(graph: Any, rows: int) -> dict[str, float]:
-    """By name, the length that tensors will probably have for a batch of so many `rows`. Only speed depends on it."""
-    lengths = {tensor.name: float(rows) for tensor in graph.inputs if _has_free_length(tensor)}
+def _lengths(graph: Any, batch: Sequence[Any], rows: int) -> dict[str, float]:
+    """By name, the greatest length that tensors are likely to have for so many `rows`. Only speed depends on it."""
+    lengths = {tensor.name: float(rows) for tensor in batch if _has_free_length(tensor)}
     for operation in graph.get_operations():
-        source = next((tensor for tensor in operation.inputs if tensor.name in lengths), None)
-        if source is None or operation.type in ("Tile", "BroadcastTo"):
+        known = [tensor for tensor in operation.inputs if tensor.name in lengths]
+        free = [tensor for tensor in operation.inputs if not tensor.shape.is_fully_defined()]
+        if not known or operation.type in _REPEATING or (operation.type in _COMBINING and len(known) < len(free)):
             continue
         for output in filter(_has_free_length, operation.outputs):
-            stretch = _width(source) / _width(output) if operation.type == "Reshape" else 1
-            lengths[output.name] = lengths[source.name] * stretch
+            lengths[output.name] = _length_of(output, [(lengths[each.name], _width(each)) for each in known])
     return lengths
+
+
+def _length_of(output: Any, inputs: Sequence[tuple[float, int]]) -> float:
+    """From the length and the width of each of its operation's inputs."""
+    operation, (length, width) = output.op, max(inputs)
+    if operation.type == "Reshape":
+        return length * width / _width(output)
+    if operation.type == "Where":
+        return length * width
+    is_stacked = operation.type == "ConcatV2" and tf.get_static_value(operation.inputs[-1]) == 0
+    return sum(length for length, _ in inputs) if is_stacked else length
 
 
 def _has_free_length(tensor: Any) -> bool:
