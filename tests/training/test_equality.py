@@ -24,9 +24,9 @@ BOTH = [
     "loss_scaling_and_a_py_dataset",
 ]
 KERAS_3 = [f"keras:{name}" for name in [*BOTH, "gradient_accumulation", "a_dataset_for_each_worker"]]
-KERAS_2 = [f"tf_keras:{name}" for name in [*BOTH, "legacy_optimizer"]]
+KERAS_2 = [f"tf_keras:{name}" for name in [*BOTH, "batch_norm_of_images", "legacy_optimizer"]]
 # The test run's time allows only these on each of two versions of Keras 2.
-SOME_OF_KERAS_2 = KERAS_2 if IS_THOROUGH else [*KERAS_2[:2], KERAS_2[-1]]
+SOME_OF_KERAS_2 = KERAS_2 if IS_THOROUGH else [*KERAS_2[:2], *KERAS_2[-2:]]
 ON_DEVICES = [*KERAS_3[:2], KERAS_2[1]]
 
 
@@ -41,6 +41,7 @@ def assert_equal_to_keras(results, label):
     if "TENSORHOP_TEST_PYTHON" in os.environ and label not in results[0]:
         pytest.skip("this TensorFlow has no Keras 3")
     (expected,) = (worker[label]["keras"] for worker in results if "keras" in worker[label])
+    assert ("whole batches" in results[0][label]["said"]) == ("eager" in label)
     for worker in results:
         found = worker[label]["ours"]
         for ours, theirs in zip(found["weights"], expected["weights"], strict=True):

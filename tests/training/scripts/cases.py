@@ -51,6 +51,15 @@ def synchronized_batch_norm_with_an_idle_replica(keras):
 
 
 @case
+def batch_norm_of_images(keras):
+    def build():
+        layers = keras.layers
+        return classifier(keras, layers.Reshape((3, 1, 2)), layers.BatchNormalization(epsilon=0.1), layers.Flatten())
+
+    return build, lambda: {"x": batches()}
+
+
+@case
 def arrays_sample_weights_and_steps_per_execution(keras):
     arguments = {"x": X, "y": Y, "sample_weight": WEIGHTS, "batch_size": 7, "shuffle": False, "validation_split": 0.15}
     return lambda: classifier(keras, steps_per_execution=3, weighted_metrics=[]), lambda: arguments

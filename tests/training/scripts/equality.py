@@ -3,7 +3,9 @@
 Arguments: "workers" or "devices", then the cases as KERAS:NAME.
 """
 
+import contextlib
 import importlib
+import io
 import json
 import sys
 import warnings
@@ -43,9 +45,10 @@ for label in sys.argv[2:]:
     initial = model.get_weights() if model.built else None
     options = {"epochs": 2, "verbose": 0, **arguments()}
     compare, changes = options.pop("compare", None), options.pop("reference", {})
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()) as said:
         warnings.simplefilter("error", training.TrainingWarning)
         results[label] = {"ours": outcome(model, training.fit(model, **options), compare)}
+    results[label]["said"] = said.getvalue()
     references.append((label, build, initial, {**options, **arguments(), **changes}, compare))
     print(label, flush=True)
 

@@ -7,6 +7,7 @@ normalization. The model, its optimizers and the script's own code see one proce
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from typing import Any, Iterator
 
@@ -194,7 +195,8 @@ class Sharing:
         mean, variance = (tf.cast(each if keepdims else tf.squeeze(each, axes), inputs.dtype) for each in moments)
         return mean, variance
 
-    def _fused_norm_replaced(self) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def _fused_norm_replaced(self) -> Iterator[None]:
         """Keras 2 normalizes images with one operation, which also gives the next moving statistics."""
         fused = tf.compat.v1.nn.fused_batch_norm
 
@@ -217,7 +219,11 @@ class Sharing:
                 variance = (1 - rate) * options["variance"] + rate * variance
             return tf.cast(y, x.dtype), mean, variance
 
-        return replaced(tf.compat.v1.nn, fused_batch_norm=_as_written(normalize))
+        with contextlib.ExitStack() as stack:
+            # Keras reaches it by the second path, where TensorFlow 2.11 has another copy of the module.
+            for module in {tf.compat.v1.nn, importlib.import_module("tensorflow.compat.v2").compat.v1.nn}:
+                stack.enter_context(replaced(module, fused_batch_norm=_as_written(normalize)))
+            yield
 
 
 def _variable_in(source: Any) -> Any:
