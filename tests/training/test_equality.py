@@ -15,6 +15,7 @@ pytestmark = pytest.mark.tensorflow
 BOTH = [
     "uneven_batches_clipping_regularizers_and_validation",
     "synchronized_batch_norm_with_an_idle_replica",
+    "large_weights_that_get_one_and_the_same_gradient",
     "arrays_sample_weights_and_steps_per_execution",
     "repeated_shuffle_and_callbacks",
     "custom_step_with_two_optimizers",
@@ -26,7 +27,7 @@ BOTH = [
 KERAS_3 = [f"keras:{name}" for name in [*BOTH, "gradient_accumulation", "a_dataset_for_each_worker"]]
 KERAS_2 = [f"tf_keras:{name}" for name in [*BOTH, "batch_norm_of_images", "legacy_optimizer"]]
 # The test run's time allows only these on each of two versions of Keras 2.
-SOME_OF_KERAS_2 = KERAS_2 if IS_THOROUGH else [*KERAS_2[:2], *KERAS_2[-2:]]
+SOME_OF_KERAS_2 = KERAS_2 if IS_THOROUGH else [*KERAS_2[:3], *KERAS_2[-2:]]
 ON_DEVICES = [*KERAS_3[:2], KERAS_2[1]]
 
 

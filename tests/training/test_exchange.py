@@ -6,6 +6,7 @@ import tensorflow as tf
 from tensorhop.training.parallel.exchange import Exchange, Seat, Switches
 from tensorhop.training.parallel.sharing import Sharing
 from tensorhop.training.parallel.transport import lookups
+from tensorhop.training.parallel.transport.neighbours import Neighbours
 
 pytestmark = pytest.mark.tensorflow
 KB = 256  # numbers
@@ -65,3 +66,24 @@ def test_a_step_under_xla_may_look_nothing_up():
             return exchange.join(tf.IndexedSlices(tf.ones((tf.size(indices), 4)), indices), "slices").values
 
     assert [joined(indices).shape for indices in ([], [], [], [3, 5])] == [(0, 4), (0, 4), (0, 4), (2, 4)]
+
+
+def test_neighbours_sum_in_a_tensors_own_memory_only_if_nothing_else_reads_it(monkeypatch):
+    def double(neighbours, flat, key):
+        addresses.append(flat.ctypes.data)
+        flat *= 2
+
+    @tf.function(autograph=False)
+    def step(given):
+        made = given + 1
+        made_at = tf.numpy_function(lambda array: array.ctypes.data, [made], tf.int64)
+        with tf.control_dependencies([made_at]):
+            first = neighbours.summed(tf.identity(made), 1, False)
+        with tf.control_dependencies([first]):
+            return first, neighbours.summed(given, 2, False), made_at
+
+    monkeypatch.setattr(Neighbours, "_sum_in_place", double)
+    neighbours, addresses, given = Neighbours(0, 2, 1), [], tf.ones(KB)
+    first, second, made_at = step(given)
+    assert [each.numpy()[0] for each in (first, second, given)] == [4, 2, 1]
+    assert addresses[0] == made_at

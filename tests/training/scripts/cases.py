@@ -60,6 +60,19 @@ def batch_norm_of_images(keras):
 
 
 @case
+def large_weights_that_get_one_and_the_same_gradient(keras):
+    class Twins(keras.layers.Layer):
+        def build(self, shape):
+            self.kernels = [self.add_weight(name=name, shape=(6, 30_000), initializer="zeros") for name in "ab"]
+
+        def call(self, values):
+            wide = values @ (self.kernels[0] + self.kernels[1])
+            return values + 70 * tf.reduce_mean(tf.reshape(wide, (-1, 6, 5000)), 2)
+
+    return lambda: classifier(keras, Twins()), lambda: {"x": batches()}
+
+
+@case
 def arrays_sample_weights_and_steps_per_execution(keras):
     arguments = {"x": X, "y": Y, "sample_weight": WEIGHTS, "batch_size": 7, "shuffle": False, "validation_split": 0.15}
     return lambda: classifier(keras, steps_per_execution=3, weighted_metrics=[]), lambda: arguments

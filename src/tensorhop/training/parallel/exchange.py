@@ -247,15 +247,8 @@ class Exchange:
         """Each node's sum crosses the network once, from its first worker, which hands the whole sum to the others."""
         is_rehearsal = self.seat.group_size == 1
 
-        def summed(part: Any, name: Any, is_alone: Any) -> Any:
-            return part if is_alone else neighbours.sum(part, int(name))
-
         def on_this_node(part: Any) -> Any:
-            if neighbours.count == 1:
-                return part
-            total = tf.numpy_function(summed, [part, key, is_rehearsal], part.dtype, name="SharedMemoryReduce")
-            total.set_shape(part.shape)
-            return total
+            return part if neighbours.count == 1 else neighbours.summed(part, key, is_rehearsal)
 
         total = on_this_node(value)
         if neighbours.nodes == 1:

@@ -1,8 +1,8 @@
 """Sums over the CPU workers of one node, through memory that they share.
 
 gRPC copies a tensor several times on its way, which on loopback costs a large model half of its step. Here each worker
-adds up one part of every piece where the others have laid it. Unix sockets carry only the word that a piece is ready,
-and tell at once of a worker that has ended.
+adds up one part of every piece, and puts the sum back where the others had laid that part. Unix sockets carry only the
+word that a piece is ready, and tell at once of a worker that has ended.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from multiprocessing import reduction
 from typing import TYPE_CHECKING, Any, Sequence
 
 import numpy as np
+import tensorflow as tf
 
 from tensorhop.training.notices import TrainingError
 
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 # Larger pieces mean fewer meetings. The memory that holds them fits the 64 MB that Docker gives /dev/shm.
 _SHARED_BYTES = 24 << 20
 _LEAST_PIECE_BYTES = 1 << 20
-# TensorFlow takes over an array that starts at a multiple of this, and copies any other.
-_ALIGNMENT = 64
 # How many steps have failed so far, and the key and the bytes of the sum that is under way.
 _WORD = struct.Struct("qqq")
 _ABANDONED = (-1, -1)
@@ -46,25 +45,44 @@ class Neighbours:
     nodes: int
     #: The first's sockets to each of the others, or another's to the first.
     links: Sequence[socket.socket] = ()
-    #: A row of bytes for each worker's piece, and a last one for their sum.
+    #: A row of bytes for each worker's piece.
     rows: Any = None
     _failures: int = 0
 
-    def sum(self, value: Any, key: int) -> Any:
+    def summed(self, tensor: Any, key: Any, is_alone: Any) -> Any:
+        """In a step that is being traced: the sum of a tensor, in that tensor's own memory if nothing else uses it."""
+
+        def add_up(array: Any, name: Any, is_skipped: Any) -> bool:
+            if not is_skipped:
+                self._sum_in_place(array, int(name))
+            return True
+
+        with tf.xla.experimental.jit_scope(False):
+            flat, nothing = tf.reshape(tensor, [-1]), tf.zeros([0], tensor.dtype)
+            # An update of no elements takes over its input's memory, or copies it if another operation may read it.
+            own = tf.raw_ops.TensorStridedSliceUpdate(input=flat, begin=[0], end=[0], strides=[1], value=nothing)
+            done = tf.numpy_function(add_up, [own, key, is_alone], tf.bool, name="SharedMemoryReduce")
+            with tf.control_dependencies([done]):
+                total = tf.reshape(tf.identity(own), tf.shape(tensor))
+        total.set_shape(tensor.shape)
+        return total
+
+    def _sum_in_place(self, flat: Any, key: int) -> None:
         """All get the same bits. `key` names the sum, so that workers which have fallen out of step are found out."""
-        flat, total = value.reshape(-1), _aligned_like(value)
-        *laid, summed = self.rows.view(value.dtype)
-        tag = key, flat.nbytes
-        for start in range(0, flat.size, len(summed)):
-            piece = flat[start : start + len(summed)]
+        others = list(self.rows.view(flat.dtype))
+        own, tag = others.pop(self.index), (key, flat.nbytes)
+        for start in range(0, flat.size, len(own)):
+            piece = flat[start : start + len(own)]
             low, high = (len(piece) * place // self.count for place in (self.index, self.index + 1))
-            laid[self.index][:low], laid[self.index][high : len(piece)] = piece[:low], piece[high:]
+            own[:low], own[high : len(piece)] = piece[:low], piece[high:]
             self._meet(tag)
-            parts = [(piece if place == self.index else row)[low:high] for place, row in enumerate(laid)]
-            _add(parts, summed[low:high])
+            with np.errstate(all="ignore"):  # Loss scaling expects gradients to overflow now and then.
+                for row in others:
+                    piece[low:high] += row[low:high]
+            for row in others:
+                row[low:high] = piece[low:high]
             self._meet(tag)
-            total[start : start + len(piece)] = summed[: len(piece)]
-        return total.reshape(value.shape)
+            piece[:low], piece[high:] = own[:low], own[high : len(piece)]
 
     def abandon_step(self) -> None:
         """No neighbour must wait for the rest of a failed step. Theirs fail too, and later ones can be taken."""
@@ -95,18 +113,6 @@ class Neighbours:
                     raise TrainingError("The workers are taking different steps. Each must run the same script.")
                 return
         raise ConnectionError("Connection closed by peer: another worker on this node has ended")
-
-
-def _add(parts: Sequence[Any], total: Any) -> None:
-    with np.errstate(all="ignore"):  # Loss scaling expects gradients to overflow now and then.
-        np.add(parts[0], parts[1], out=total)
-        for part in parts[2:]:
-            total += part
-
-
-def _aligned_like(value: Any) -> Any:
-    room = np.empty(value.nbytes + _ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % _ALIGNMENT :][: value.nbytes].view(value.dtype)
 
 
 def find(team: Team, is_willing: bool) -> Neighbours | None:
@@ -176,10 +182,10 @@ def _is_ours(link: socket.socket) -> bool:
 
 def _shared_rows(links: Sequence[socket.socket], index: int, count: int) -> Any:
     """The file has no name, so nothing is left of it however the workers end."""
-    size = (count + 1) * max(1, _SHARED_BYTES // (count + 1) // _LEAST_PIECE_BYTES) * _LEAST_PIECE_BYTES
+    size = count * max(1, _SHARED_BYTES // count // _LEAST_PIECE_BYTES) * _LEAST_PIECE_BYTES
     with open(reduction.recvfds(links[0], 1)[0], "r+b") if index else tempfile.TemporaryFile(dir="/dev/shm") as file:
         if not index:
             os.posix_fallocate(file.fileno(), 0, size)  # A full /dev/shm would otherwise be a bus error later.
             for link in links:
                 reduction.sendfds(link, [file.fileno()])
-        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8).reshape(count + 1, -1)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8).reshape(count, -1)
