@@ -68,22 +68,38 @@ def test_a_step_under_xla_may_look_nothing_up():
     assert [joined(indices).shape for indices in ([], [], [], [3, 5])] == [(0, 4), (0, 4), (0, 4), (2, 4)]
 
 
-def test_neighbours_sum_in_a_tensors_own_memory_only_if_nothing_else_reads_it(monkeypatch):
+@pytest.fixture
+def doubling(monkeypatch):
+    """Neighbours that all have the same values. They note where each array that they sum lies."""
+
     def double(neighbours, flat, key):
-        addresses.append(flat.ctypes.data)
+        neighbours.addresses.append(flat.ctypes.data)
         flat *= 2
 
+    monkeypatch.setattr(Neighbours, "_sum_in_place", double)
+    neighbours = Neighbours(0, 2, 1)
+    neighbours.addresses = []
+    return neighbours
+
+
+def test_neighbours_sum_in_a_tensors_own_memory(doubling):
     @tf.function(autograph=False)
-    def step(given):
+    def step(given, key):
         made = given + 1
         made_at = tf.numpy_function(lambda array: array.ctypes.data, [made], tf.int64)
         with tf.control_dependencies([made_at]):
-            first = neighbours.summed(tf.identity(made), 1, False)
-        with tf.control_dependencies([first]):
-            return first, neighbours.summed(given, 2, False), made_at
+            return doubling.summed(tf.identity(made), key, False), made_at
 
-    monkeypatch.setattr(Neighbours, "_sum_in_place", double)
-    neighbours, addresses, given = Neighbours(0, 2, 1), [], tf.ones(KB)
-    first, second, made_at = step(given)
-    assert [each.numpy()[0] for each in (first, second, given)] == [4, 2, 1]
-    assert addresses[0] == made_at
+    total, made_at = step(tf.ones(KB), tf.constant(1, tf.int64))
+    assert total[0] == 4 and doubling.addresses == [made_at]
+
+
+def test_neighbours_write_to_no_argument_constant_or_tensor_that_is_summed_twice(doubling):
+    @tf.function(autograph=False)
+    def step(given, key):
+        made = given + 2
+        return [doubling.summed(each, key + at, False) for at, each in enumerate([given, tf.ones(KB), made, made])]
+
+    given = tf.ones(KB)
+    for _ in range(3):
+        assert [total.numpy()[0] for total in step(given, tf.constant(1, tf.int64))] == [2, 2, 6, 6]

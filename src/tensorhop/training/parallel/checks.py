@@ -6,51 +6,29 @@ Every worker takes part, and every decision rests on figures that all of them ho
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from tensorhop import task
 from tensorhop.training import models, variables
-from tensorhop.training.data import batches
 from tensorhop.training.data.feed import Share
 from tensorhop.training.parallel import draws, metrics
 from tensorhop.training.parallel.exchange import SECOND_ORDER, Rule, Unshareable, is_rounded
 from tensorhop.training.parallel.execution import Execution
 from tensorhop.training.parallel.sketches import sketch
+from tensorhop.training.parallel.trials import Amplified, Outcome, Trial
 
 # What rounding alone may do to a gradient, as a part of its length. GPUs multiply float32 with ten bits.
 _TOLERANCE = {"CPU": 1e-4, "GPU": 3e-3, "16 bits": 3e-2}
-# A deep model amplifies rounding. How much is measured by moving its weights this far.
-_NUDGE = 1e-5
 _MAX_TOLERANCE = 0.1
 # A gradient that the nudge moves further than this soon takes two runs apart, under any optimizer.
 _CHAOTIC = 0.01
 # Rounding may tip one value over a ReLU's bend. That is gone at weights nearby, where a real fault is still there.
 _RETRIES = 2
-# If the whole batch's activations may need more, only as many rows are tried as one replica has anyway.
-_MAX_BYTES = 2 << 30
 _INDEPENDENT_ROWS = "To share its batches out, make each term of its loss a mean or a sum over independent rows."
-# Weights that one step can put further apart than this no longer pass for one process's.
-_EQUAL = 1e-5
-# The step is tried from weights that agree to this many digits, which is all that rounding leaves after a few steps.
-# Whether a value then tips over a ReLU's bend is chance, so there are several tries. Fewer digits would alarm nearly
-# every user of Adam. They are for whole batches, which get advice anyway, and whose rounding cannot be tried: it
-# depends on the number of threads.
-_DIGITS = (7, 7, 7)
-_DIGITS_WHEN_WHOLE = (7, 6, 5)
-
-
-class Amplified(NamedTuple):
-    """From weights that agreed to so many `digits`, one step of the optimizer put this `weight` a `gap` apart."""
-
-    weight: str
-    digits: int
-    gap: float
 
 
 @dataclass(frozen=True)
@@ -67,18 +45,6 @@ class Verdict:
     #: If the gradient on shares passed only as the model itself scales rounding up: how far it was off, and how far
     #: the whole batch's own moved with the weights' fifth digit. Both are parts of its length.
     chaos: tuple[float, float] | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of one way to take the step. Gradients and variables are kept as sketches."""
-
-    gradients: dict[str, list[Any]]
-    state: list[Any]
-    #: Of losses, logs, numbers of slices and the metrics' variables: the whole batch's value by each Rule.
-    figures: dict[str, list[Any]]
-    #: The shapes of the random numbers that were drawn, where those may grow with the batch.
-    draws: list[tuple[int, ...]]
 
 
 def examine(
@@ -100,10 +66,11 @@ def examine(
         batch = share.whole()
     except tf.errors.InvalidArgumentError:
         return _unchecked(rules, "the workers' shares differ in shape")
-    trial = _Trial(model, execution, batch, state)
+    trial = Trial(model, execution, batch, state)
     try:
-        verdict = trial.verdict(rules)
-        if with_optimizer:
+        search = _Search(trial)
+        verdict = search.verdict(rules)
+        if with_optimizer and not search.lacks_memory:
             verdict = replace(verdict, amplified=trial.amplified(None if verdict.obstacle else verdict.rules))
     finally:
         trial.put_back()
@@ -135,54 +102,31 @@ def _unchecked(rules: dict[str, Rule], reason: str) -> Verdict:
     return Verdict(rules, remark=remark)
 
 
-class _Trial:
-    def __init__(self, model: Any, execution: Execution, batch: Any, state: Sequence[Any]) -> None:
-        self._model, self._execution, self._team, self._state = model, execution, execution.team, state
-        graph = execution.program.whole.function.graph
-        tensors = [tensor for operation in graph.get_operations() for tensor in operation.outputs]
-        rows, replicas = batches.rows_in(batch), self._team.replicas
-        if rows * _bytes_for_a_row(tensors) > _MAX_BYTES:
-            batch = batches.cut(batch, 0, min(rows, max(math.ceil(rows / replicas), replicas + 1)))
-        self._batch, self._share = batch, Share.of(batch, self._team)
-        is_narrow = any(tensor.dtype in (tf.float16, tf.bfloat16) for tensor in tensors)
-        is_narrow |= bool(execution.program.whole.weights) and is_rounded(self._team.neighbours)
-        self._tolerance = _TOLERANCE[
-            "16 bits" if is_narrow else "GPU" if "GPU" in str(self._team.devices[0]) else "CPU"
-        ]
-        execution.replicas.collect_counts()
-        self._before, self._counts = [variables.snapshot(variable) for variable in state], metrics.values(model)
+class _Search:
+    """For the rules by which a trial's shares give its whole batch's step."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial, self._model, self._execution = trial, trial.model, trial.execution
+        self._team = team = trial.execution.team
+        is_narrow = trial.has_16_bits or (bool(self._execution.program.whole.weights) and is_rounded(team.neighbours))
+        self._tolerance = _TOLERANCE["16 bits" if is_narrow else "GPU" if "GPU" in str(team.devices[0]) else "CPU"]
         #: Which of the nudged weights the step is tried at. 0 stands for the model's own.
         self._place = 0
-        self._lacks_memory = False
+        self.lacks_memory = False
 
-    def put_back(self) -> None:
-        self._place = 0
-        self._reset()
-        metrics.write(self._model, self._counts)
-
-    def _reset(self, nudge: float = _NUDGE) -> None:
-        for variable, value in zip(self._state, self._before):
-            variables.first(variable).assign(value)
-        noise = np.random.RandomState(self._place)
-        for weight in self._model.trainable_weights if self._place else ():
-            value = variables.read(weight)
-            variables.assign(variables.first(weight), value * (1 + nudge * noise.uniform(-1, 1, value.shape)))
-        self._execution.replicas.refresh()
-        self._execution.replicas.discard_counts()
-        self._model.reset_metrics()
-        task.progress()
+    def _shared(self, rules: Mapping[str, Rule]) -> Outcome:
+        return self._trial.shared(rules, self._place)
 
     def verdict(self, known: dict[str, Rule]) -> Verdict:
         error = None
         try:
-            self._reset()
-            self._execution.shared(self._share, known, is_rehearsal=True)
-            whole = self._whole()
+            self._trial.rehearse(known)
+            whole = self._trial.whole(self._place)
         except tf.errors.OpError as caught:
             error = caught
         failed, lacked_memory = self._team.sum([error is not None, isinstance(error, tf.errors.ResourceExhaustedError)])
         if lacked_memory:
-            self._lacks_memory = True
+            self.lacks_memory = True
             return _unchecked(known, "a whole batch does not fit in memory")
         if failed:
             return _fails_on_a_share(error)
@@ -195,7 +139,7 @@ class _Trial:
             verdict = self._search(known)
         while verdict.obstacle and self._tolerance < self._least_gap < _MAX_TOLERANCE and self._place < _RETRIES:
             self._place += 1
-            self._expect(self._whole())
+            self._expect(self._trial.whole(self._place))
             verdict = self._search(known)
         if verdict.obstacle or self._least_gap <= usual:
             return verdict
@@ -204,40 +148,9 @@ class _Trial:
                 f"its gradient differs by {100 * self._least_gap:.2g}% on shares, and also from one try to the next. "
                 "Draw its random numbers with keras.random, outside of loops and Python functions"
             )
-            return _unchecked(verdict.rules, reason)
+            remarks = filter(None, [_unchecked(verdict.rules, reason).remark, verdict.remark])
+            return Verdict(verdict.rules, remark=" It also ".join(remarks))
         return replace(verdict, chaos=(self._least_gap, noise)) if noise > _CHAOTIC else verdict
-
-    def amplified(self, rules: dict[str, Rule] | None) -> Amplified | None:
-        """Take a real step as one process would, and as we will from nudged weights. Without `rules`, ours is whole."""
-        weights, real = self._model.trainable_weights, replace(self._execution, is_trial=False)
-        if self._lacks_memory or not weights:
-            return None
-        whole = functools.partial(real.whole, self._batch)
-        ours = whole if rules is None else functools.partial(real.shared, self._share, _unscaled(rules))
-        try:
-            expected = self._updates(whole, 0, 0)
-        except tf.errors.OpError:  # As for a step that needs all rows, if the batch was cut to save memory.
-            expected = []
-        if self._team.any(not expected):
-            return None
-        for place, digits in enumerate(_DIGITS_WHEN_WHOLE if rules is None else _DIGITS, 1):
-            found = self._updates(ours, place, 10.0**-digits)
-            gaps = self._team.gather([_furthest(*pair) for pair in zip(found, expected)]).max(axis=0)
-            if gaps.max() > _EQUAL:
-                return Amplified(variables.name_of(weights[gaps.argmax()]), digits, float(gaps.max()))
-        return None
-
-    def _updates(self, step: Callable[[], Any], place: int, nudge: float) -> list[Any]:
-        """What `step` adds to each trainable weight."""
-
-        def sketches() -> list[Any]:
-            return [sketch(variables.read(weight).astype(np.float64)) for weight in self._model.trainable_weights]
-
-        self._place = place
-        self._reset(nudge)
-        before = sketches()
-        step()
-        return [new - old for new, old in zip(sketches(), before)]
 
     def _expect(self, whole: Outcome) -> None:
         self._expected = whole
@@ -249,7 +162,7 @@ class _Trial:
 
     def _search(self, known: dict[str, Rule]) -> Verdict:
         """Where random numbers are drawn for more rows than the batch has, try both ways to lay those out."""
-        odd = [shape for shape in self._expected.draws if shape[:1] != (self._share.total,)]
+        odd = [shape for shape in self._expected.draws if shape[:1] != (self._trial.share.total,)]
         if not odd:
             return self._search_sums(known)
         layouts = [known, self._flipped(known, [draws.LAYOUT])]
@@ -259,8 +172,8 @@ class _Trial:
             if verdict.obstacle is None:
                 return verdict
         cure = (
-            f"It draws random numbers of shape {odd[0]} for a batch of {self._share.total} rows, and a share may not "
-            "find its own among them. To share its batches out, draw them with the batch's rows as their first "
+            f"It draws random numbers of shape {odd[0]} for a batch of {self._trial.share.total} rows, and a share "
+            "may not find its own among them. To share its batches out, draw them with the batch's rows as their first "
             "dimension, and make each term of its loss a mean or a sum over independent rows."
         )
         return replace(verdict, cure=cure)
@@ -367,8 +280,10 @@ class _Trial:
         for name in self._figures:
             if name.startswith("slices") and not self._is_close(name, outcome.figures.get(name, [0])[0]):
                 return "on shares of a batch a sparse gradient comes in other slices"
-        drifts = [self._drift(*each) for each in zip(map(sketch, self._before), self._expected.state, outcome.state)]
-        for variable, drift in zip(self._state, self._team.gather(drifts).max(axis=0)):
+        drifts = [
+            self._drift(*each) for each in zip(map(sketch, self._trial.before), self._expected.state, outcome.state)
+        ]
+        for variable, drift in zip(self._trial.state, self._team.gather(drifts).max(axis=0)):
             if drift:
                 name = variables.name_of(variable)
                 which = "a variable that it updates" if name.startswith("captured") else f"its variable {name}"
@@ -393,51 +308,8 @@ class _Trial:
 
     def _noise(self, place: int) -> float:
         """How far from the expected gradient the whole batch's is, when it is taken again at this `place`."""
-        self._place = place
-        noise, self._place = max(self._gaps(self._whole()).values(), default=0.0), 0
-        return noise
-
-    def _whole(self) -> Outcome:
-        self._reset()
-        output = self._execution.whole(self._batch)
-        figures = self._figures_of(output, metrics.values(self._model))
-        return self._outcome(output, {name: [value] for name, value in figures.items()})
-
-    def _shared(self, rules: Mapping[str, Rule]) -> Outcome:
-        self._reset()
-        outputs = self._execution.shared(self._share, _unscaled(rules))
-        own = [self._figures_of(*each) for each in zip(outputs, self._execution.replicas.counts())]
-        fractions = np.diff(self._share.bounds) / self._share.total
-        sums = [
-            sum(each[name] * rule.factor(part) for each, part in zip(own, fractions) if part) + np.zeros(value.shape)
-            for name, value in own[0].items()
-            for rule in Rule
-        ]
-        totals = iter(self._team.sum_each(sums))
-        return self._outcome(outputs[0], {name: [next(totals) for _ in Rule] for name in own[0]})
-
-    def _figures_of(self, output: dict[str, Any], counts: Sequence[Any]) -> dict[str, Any]:
-        figures = {
-            **output["slices"],
-            **output["losses"],
-            **{f"log {name}": metrics.mean(value) for name, value in output["logs"].items()},
-            **{f"counter {index}": count for index, count in enumerate(counts)},
-        }
-        return {name: np.asarray(value, np.float64) for name, value in figures.items()}
-
-    def _outcome(self, output: dict[str, Any], figures: dict[str, list[Any]]) -> Outcome:
-        gradients = {name: list(map(sketch, each)) for name, each in output["gradients"].items()}
-        state = [sketch(variables.read(variable)) for variable in self._state]
-        return Outcome(gradients, state, figures, [tuple(shape.numpy().tolist()) for shape in output["draws"]])
-
-
-def _unscaled(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    return {name: rule for name, rule in rules.items() if not name.startswith("counter")}
-
-
-def _furthest(found: Any, expected: Any) -> float:
-    gaps = np.abs(found - expected)
-    return float(gaps[np.isfinite(gaps)].max(initial=0))
+        self._place = 0
+        return max(self._gaps(self._trial.whole(place)).values(), default=0.0)
 
 
 def _gap(found: list[Any] | None, expected: list[Any], may_overflow: bool) -> float:
@@ -453,11 +325,3 @@ def _gap(found: list[Any] | None, expected: list[Any], may_overflow: bool) -> fl
         )
         distance, length = distance + np.sum((ours - theirs) ** 2), length + np.sum(theirs**2)
     return math.sqrt(distance) / (math.sqrt(length) + 1e-12)
-
-
-def _bytes_for_a_row(tensors: Sequence[Any]) -> int:
-    """Of all tensors that a step makes, far more than it holds at once."""
-    by_row = [
-        tensor for tensor in tensors if tensor.shape.rank and tensor.shape[0] is None and tensor.dtype.is_floating
-    ]
-    return sum((tensor.shape[1:].num_elements() or 0) * tensor.dtype.size for tensor in by_row)

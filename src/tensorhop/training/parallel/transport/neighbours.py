@@ -60,7 +60,11 @@ class Neighbours:
         with tf.xla.experimental.jit_scope(False):
             flat, nothing = tf.reshape(tensor, [-1]), tf.zeros([0], tensor.dtype)
             # An update of no elements takes over its input's memory, or copies it if another operation may read it.
-            own = tf.raw_ops.TensorStridedSliceUpdate(input=flat, begin=[0], end=[0], strides=[1], value=nothing)
+            # Its place depends on the key, or TensorFlow might fold it into a constant, or merge it with another sum's.
+            place = tf.minimum(key, 0)[None]
+            own = tf.raw_ops.TensorStridedSliceUpdate(
+                input=flat, begin=place, end=place, strides=place + 1, value=nothing
+            )
             done = tf.numpy_function(add_up, [own, key, is_alone], tf.bool, name="SharedMemoryReduce")
             with tf.control_dependencies([done]):
                 total = tf.reshape(tf.identity(own), tf.shape(tensor))
