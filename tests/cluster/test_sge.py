@@ -10,6 +10,7 @@ from tests.cluster.helpers import (
     await_status,
     await_training,
     finish,
+    pids,
     printed,
     start_counter,
     status,
@@ -152,6 +153,31 @@ def test_tasks_that_are_still_saving_at_the_time_limit_get_the_notice_and_a_new_
     assert finish(login, run)["state"] == "succeeded"
     for lines in printed(login, run).values():
         assert lines[2] == f"attempt 2 from {lines[1].removeprefix('saved ')}"
+
+
+def test_a_host_that_is_done_saving_when_the_limit_comes_does_not_make_the_run_count_as_deleted(login, gridengine):
+    slow_chief = "time.sleep(8 * (task.should_stop() and task.index == 0))\nif not task.is_s"
+    login.write("task.py", COUNTER.replace("if not task.is_s", slow_chief))
+    roles = {"worker": {"count": 2, "per_node": 1}}
+    write_job(login, "python task.py", roles=roles, requeues=9, queue="short.q", account=PROJECT)
+    run = submit(login, "--on", "grid")
+    await_training(login, run, attempt=2)
+    ended = finish(login, run)
+    assert (ended["state"], ended["attempts"][0]["outcome"]) == ("succeeded", "time-limit")
+
+
+def test_a_killed_agent_is_replaced_within_the_job_or_with_its_shell_in_a_new_one(login):
+    run, found = start_counter(login, "grid", "restarts: 3\nrequeues: 1")
+    host = found["tasks"][1]["host"]
+    login.lab.run(host, ["kill", "-9", *pids(login, host, "join")])
+    assert await_training(login, run, attempt=2)["scheduler_id"] == found["scheduler_id"]
+
+    shell_and_agent = [each.pid for each in login.processes(host)[host] if " join " in each.command]
+    login.lab.run(host, ["kill", "-9", *shell_and_agent])
+    await_status(login, run, lambda now: now["scheduler_id"] != found["scheduler_id"], "the next job")
+    ended = finish(login, run)
+    assert ended["state"] == "succeeded"
+    assert {attempt["outcome"] for attempt in ended["attempts"][:-1]} == {"node-failure"}
 
 
 def test_a_sweep_is_one_array_and_a_run_can_wait_for_its_trial(login):

@@ -69,6 +69,9 @@ class Allocation:
         """Why the job is being ended: cancelled, preempted, time-limit or node-failure. None if it is not."""
         return None
 
+    def note_launcher_exit(self, code: int) -> None:
+        """A command that started agents has ended, which may bear on a later `verdict`."""
+
     def requeue(self) -> None:
         """See to it that the batch script is entered again. Raises TensorhopError if it will not be."""
 

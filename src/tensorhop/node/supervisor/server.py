@@ -303,6 +303,7 @@ class Server:
         def await_launcher() -> events.Event:
             code = process.wait()
             _log.debug("%s: exit %d after %.3f s", program, code, time.monotonic() - began)
+            self._allocation.note_launcher_exit(code)
             # A seat whose agent did come belongs to a later launch by now.
             vacant = (
                 seat for seat, then in zip(seats, launches) if self._machine.agent_table.join_counts[seat] == then

@@ -29,6 +29,8 @@ _QUERY_TIMEOUT = 5
 _DELETION_PATIENCE = 1.5
 # The job's clock starts a little before its folder on the node is written.
 _CLOCK_SLACK = 30
+# qrsh exits with more than this if Grid Engine saw its command die of a signal.
+_SIGNALLED = 128
 
 
 def own_job() -> str | None:
@@ -96,7 +98,8 @@ class SgeAllocation(Allocation):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._job = own_job() or ""
-        self._ends_at: float | None = None
+        self._limit, self._ends_at = math.inf, math.inf
+        self._is_seen_alive = self._is_seen_deleted = self._has_lost_task = False
         self._successor: str | None = None
         env_forwarding.adopt(RunFolder(plan.folder))
 
@@ -125,36 +128,52 @@ class SgeAllocation(Allocation):
         with contextlib.suppress(OSError):
             used = time.time() - Path(os.environ["SGE_JOB_SPOOL_DIR"], "config").stat().st_mtime
         left = limit - min(max(0.0, used), limit / 2)
-        self._ends_at = time.time() + left
+        self._limit, self._ends_at = limit, time.time() + left
         return left
 
     def verdict(self) -> str | None:
-        """The warning is the same for `qdel` and for every limit, so the job's state and the clock must tell."""
-        if self._is_deleted():
+        """The warning is the same for `qdel` and for every limit, so the job's state and the clock must tell.
+
+        The master also deletes a job by itself when a command under qrsh dies of a signal, or ends after a warning.
+        """
+        left = self._ends_at - time.time()
+        self._ask_for_state()
+        is_at_limit = left < min(_CLOCK_SLACK, self._limit / 10)
+        if self._is_seen_deleted and not (is_at_limit or self._has_lost_task):
             return state.CANCELLED
-        if not self.was_warned:
+        if not self._is_ending:
             return None
         if self.plan.policy.requeues:
             # Now, since the notice may run out before the tasks have stopped. `requeue` reports a failure.
             with contextlib.suppress(TensorhopError):
                 self._submit_successor()
-        has_time_left = self._ends_at is not None and time.time() < self._ends_at - _CLOCK_SLACK
-        return state.PREEMPTED if has_time_left else state.TIME_LIMIT
+        if self._has_lost_task and not is_at_limit:
+            return state.NODE_LOST
+        return state.PREEMPTED if _CLOCK_SLACK < left < math.inf else state.TIME_LIMIT
 
-    def _is_deleted(self) -> bool:
+    def note_launcher_exit(self, code: int) -> None:
+        """`qdel` marks the job before it kills, so a job that outlived the agent was not deleted by its user."""
+        self._has_lost_task |= self.plan.launcher == "qrsh" and code > _SIGNALLED and self._is_seen_alive
+
+    @property
+    def _is_ending(self) -> bool:
+        return self.was_warned or self._is_seen_deleted
+
+    def _ask_for_state(self) -> None:
         """A `qdel` that is missed would bring the run back as a new job."""
-        deadline = time.monotonic() + _DELETION_PATIENCE
+        deadline, self._is_seen_alive = time.monotonic() + _DELETION_PATIENCE, False
         while True:
             with contextlib.suppress(TensorhopError):
-                if any(job.id == self._job and job.is_deleted for job in qstat.jobs(_QUERY_TIMEOUT)):
-                    return True
-            if not self.was_warned or time.monotonic() > deadline:
-                return False
+                own = [job for job in qstat.jobs(_QUERY_TIMEOUT) if job.id == self._job]
+                self._is_seen_deleted |= any(job.is_deleted for job in own)
+                self._is_seen_alive = not self._is_ending
+            if self._is_seen_deleted or not self.was_warned or time.monotonic() > deadline:
+                return
             time.sleep(_DELETION_PATIENCE / 4)
 
     def requeue(self) -> None:
         """By the script's exit code, which needs no word with the master. After a warning that code is ignored."""
-        if self.was_warned:
+        if self._is_ending:
             self._submit_successor()
             return
         try:

@@ -22,7 +22,8 @@ from tensorhop.node.system import commands, env_forwarding
 # Grid Engine sends its warnings to every process of a job, and they would kill any that does not expect them.
 _IGNORING_WARNINGS = ("bash", "-c", 'trap "" USR1 USR2; exec "$@"', "bash")
 # An agent turns its output to the run's log. At a warning, qrsh kills a command that has closed the original.
-_KEEPING_OUTPUT_OPEN = ("bash", "-c", 'exec "$@" 8>&1 9>&2', "bash")
+# And if qrsh's own command dies of a signal, the whole job is deleted. So a shell stays between the two.
+_UNDER_A_SHELL = ("bash", "-c", 'trap "" USR1 USR2; trap : TERM; "$@" || exit 1', "bash")
 
 
 class SgeNode(NodeScheduler):
@@ -90,13 +91,13 @@ def _through_qrsh(plan: Plan, seats: Sequence[Seat], endpoint: str) -> list[Comm
     """Agents as tasks of the job, which needs no login between its hosts."""
     found = []
     for seat in seats:
-        words = [*_IGNORING_WARNINGS, *agent_command(plan, [seat], endpoint, "join")]
         # On this host the batch script may already count as the only task that the job may have here.
+        prefix = [*_IGNORING_WARNINGS]
         if not is_this_host(plan, seat):
             # Without -noshell, the words are joined and the user's shell splits them anew.
             qrsh = [programs.require(plan, "qrsh").path, "-inherit", "-nostdin", "-noshell", seat.host or ""]
-            words = [*qrsh, *_KEEPING_OUTPUT_OPEN, *words]
-        found.append(Command([seat], words))
+            prefix = [*qrsh, *_UNDER_A_SHELL]
+        found.append(Command([seat], [*prefix, *agent_command(plan, [seat], endpoint, "join")]))
     return found
 
 
