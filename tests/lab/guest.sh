@@ -26,6 +26,8 @@ install -d -o munge -g munge /run/munge
 setpriv --reuid munge --regid munge --clear-groups munged --force --log-file /run/munge/log
 
 if [ "$name" = filer ]; then
+    # No delegations. With them, Linux 7.2 can retry an open for ever if another client replaces the file meanwhile.
+    echo 0 > /proc/sys/fs/leases-enable
     modprobe nfsd
     mount -t nfsd nfsd /proc/fs/nfsd
     mount -t tmpfs tmpfs /srv/nfs

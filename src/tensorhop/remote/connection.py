@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, ParamSpec, TypeVar
 
+from tensorhop.core import notices
 from tensorhop.core.errors import TensorhopError, Unreachable
 from tensorhop.core.recipe import Step
 from tensorhop.node.rpc import bootstrap
@@ -29,6 +30,7 @@ SchedulerSetup = tuple[str, tuple[Step, ...]]
 
 _MAX_PARALLEL = 64
 _REREADS = 3
+_LONG_WAIT = 60.0
 ROOT_ADVICE = "Make room there, or give the site another `root`."
 
 
@@ -63,13 +65,14 @@ class Connection(ABC):
 
     def read(self, function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """A call that changes nothing, and so is repeated if the connection drops under it."""
-        for _ in range(_REREADS):
-            try:
-                return self.call(function, *args, **kwargs)
-            except Unreachable:
-                if self.is_down:
-                    raise
-        return self.call(function, *args, **kwargs)
+        with _warning_if_late(self.host):
+            for _ in range(_REREADS):
+                try:
+                    return self.call(function, *args, **kwargs)
+                except Unreachable:
+                    if self.is_down:
+                        raise
+            return self.call(function, *args, **kwargs)
 
     @abstractmethod
     def stream(self, function: Callable[..., None], /, *args: object) -> contextlib.AbstractContextManager[Streams]:
@@ -133,6 +136,19 @@ class LocalConnection(Connection):
 
     def close(self) -> None:
         pass
+
+
+@contextlib.contextmanager
+def _warning_if_late(host: str) -> Iterator[None]:
+    """A file system that hangs leaves the connection alive, so nothing else would tell the user."""
+    text = f"{host} has not answered for {_LONG_WAIT:g} s. The file system of its root may be slow, or may hang."
+    timer = threading.Timer(_LONG_WAIT, notices.warn, [text])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _base_python() -> str:
