@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import resource
 import selectors
 import statistics
@@ -105,7 +106,7 @@ def _serve(selector, is_done):
 class _Agent:
     def __init__(self, connection, seat):
         self.connection, self.unread, self.reserved, self.running = connection, b"", [], []
-        self.send(messages.Hello((seat, seat), f"h{seat}", "127.0.0.1"))
+        self.send(messages.Hello((seat, seat), f"h{seat}", f"10.0.{seat // 250}.{seat % 250 + 1}"))
 
     def send(self, *said):
         self.connection.sendall(b"".join(map(messages.encode, said)))
@@ -125,7 +126,8 @@ class _Agent:
             message = messages.decode(line)
             if isinstance(message, messages.Reserve):
                 self.reserved = list(message.attempts)
-                self.send(messages.Reserved(message.round, dict.fromkeys(self.reserved, 20000)))
+                ports = {task: random.randint(*network.DEFAULT_PORTS) for task in self.reserved}
+                self.send(messages.Reserved(message.round, ports))
             elif isinstance(message, messages.Check):
                 self.send(messages.Checked(message.round))
             elif isinstance(message, messages.Stop):

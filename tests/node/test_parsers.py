@@ -78,6 +78,13 @@ def test_a_message_is_one_line_and_reads_back(task, metrics, tail):
     assert messages.decode(messages.encode(message)) == message
 
 
+def test_the_addresses_of_a_large_job_are_sent_short_and_read_back():
+    workers = [f"10.0.{task // 2000}.{task // 8 % 250}:{20000 + task * 7919 % 12000}" for task in range(5000)]
+    line = messages.encode(messages.Start(1, {"worker": workers}))
+    assert len(line) < len("".join(workers)) / 2 and line.count(b"\n") == 1
+    assert messages.decode(line).cluster == {"worker": workers}
+
+
 _json = st.recursive(
     st.none() | st.integers() | st.sampled_from(["Beat", "Exited", "reports", "x"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["reports", "report", "code"]), inner),

@@ -6,7 +6,9 @@ tasks with the addresses of all. Answers carry their round's number, so that a l
 
 from __future__ import annotations
 
+import binascii
 import json
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -235,6 +237,8 @@ _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
 ROUTINE = (WhoCalls, CallerIs, Pulse, Beat, Scored, Measured, Preparing)
 # What tasks printed may hold secrets, and the cluster's addresses grow with the job.
 _UNLOGGED_FIELDS = ("log_tail", "finding", "cluster")
+# Every agent is sent every task's address, which grows with the square of a job's size. So long messages are deflated.
+_LONGEST_PLAIN = 4096
 
 
 def describe(message: Message) -> str:
@@ -247,15 +251,20 @@ def describe(message: Message) -> str:
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps([type(message).__name__, serialization.dump(message)], separators=(",", ":")).encode() + b"\n"
+    fields = json.dumps(serialization.dump(message), separators=(",", ":")).encode()
+    if len(fields) > _LONGEST_PLAIN:
+        fields = b'"%s"' % binascii.b2a_base64(zlib.compress(fields), newline=False)
+    return b'["%s",%s]\n' % (type(message).__name__.encode(), fields)
 
 
 def decode(line: bytes) -> Message:
     """Raises ValueError for anything that is not a message."""
     try:
         kind, fields = json.loads(line)
+        if isinstance(fields, str):
+            fields = json.loads(zlib.decompress(binascii.a2b_base64(fields)))
         message: Any = serialization.load(_KINDS[kind], fields)
-    except (TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (TypeError, KeyError, AttributeError, RecursionError, zlib.error) as error:
         raise ValueError(f"not a message: {line[:80]!r}") from error
     assert isinstance(message, Message)
     return message

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import dataclasses
+import gc
 import os
 import resource
 import signal
@@ -112,6 +113,7 @@ def _serve(
     tracker.state.notes += [note for note in allocation.notes if note not in tracker.state.notes]
     machine = Machine(plan, places, tracker, queued=allocation.queued, stop_at=_stop_at(plan, allocation))
     server = Server(plan, places, machine, allocation, writer, notifier, folder.key_file.read_bytes())
+    gc.freeze()  # The tables of a large job last as long as it does, and each full collection would go through them.
     asyncio.run(server.run())
     return server.log
 

@@ -125,11 +125,7 @@ class Server:
         actions = self._machine.handle(event, events.Now(time.time(), clocks.awake()))
         for action in actions:
             self._actions.put_nowait(action)
-        routine = isinstance(
-            event.message if isinstance(event, events.AgentMessage) else event,
-            (events.Tick, messages.Beat, messages.Scored),
-        )
-        if actions or not routine:
+        if _is_worth_saving(event, actions):
             self._changed.set()
 
     # Where events come from
@@ -342,6 +338,14 @@ class Server:
                 self._loop.call_soon_threadsafe(self._dispatch, event)
 
         threading.Thread(target=work, daemon=True).start()
+
+
+def _is_worth_saving(event: events.Event, actions: Sequence[events.Action]) -> bool:
+    """Whether the record should not wait for the next heartbeat. The steps of a rendezvous do not show in it."""
+    what = event.message if isinstance(event, events.AgentMessage) else event
+    if isinstance(what, (events.Joined, messages.Reserved, messages.Checked)):
+        return not all(isinstance(action, events.Send) for action in actions)
+    return bool(actions) or not isinstance(what, (events.Tick, messages.Beat, messages.Scored))
 
 
 def _log_event(event: events.Event) -> None:

@@ -19,7 +19,7 @@ from tensorhop.node.supervisor.tasks import TaskTable
 class Starter:
     def __init__(self, plan: Plan, agent_table: AgentTable, task_table: TaskTable, tracker: RunStateTracker) -> None:
         self._plan, self._agent_table, self._task_table, self._tracker = plan, agent_table, task_table, tracker
-        #: The seats whose agents are on their way.
+        #: The absent seats whose agents are on their way.
         self.launched: set[int] = set()
         self.round: Rendezvous | None = None
         self._rounds = 0
@@ -35,7 +35,7 @@ class Starter:
         agent_table, task_table = self._agent_table, self._task_table
         if self.waiting_since is None:
             self.waiting_since = now
-        actions = self._launch_missing_agents() if agent_table.absent != self.launched else []
+        actions = self._launch_missing_agents() if len(agent_table.absent) > len(self.launched) else []
         needed = task_table.wanted if self.cluster is None else task_table.main
         if any(
             task in needed and task in task_table.wanted
