@@ -27,6 +27,9 @@ def start(path: str, command: Sequence[str]) -> None:
         try:
             keeper = ["bash", "-c", _KEEPER, "tensorhop-keeper", *command]
             logout.detach(keeper, RunFolder(path).supervisor_log, stdin=waiting)
+        except BaseException:
+            dismiss(command)  # or `release` would take the agent for started
+            raise
         finally:
             os.close(waiting)
 

@@ -130,7 +130,9 @@ class Exchange:
         """
         values, may_round = list(values), is_rounded(self._neighbours)
         factored = products.worth_sending(values, self._costs) if self._costs else {}
-        lengths = self._lengths(factored) if factored else {}
+        if factored:
+            self.has_products, self._multiplying = True, [product.operands[1] for product in factored.values()]
+            lengths = self._lengths(factored)
         carries_flags = self._summed_flags is None and not may_round
         if carries_flags:
             values.append(self._flags)
@@ -157,7 +159,6 @@ class Exchange:
 
     def _lengths(self, factored: dict[int, products.Product]) -> dict[int, tuple[Any, Any]]:
         """Of each one's operands: on this replica, and on the one that has the most."""
-        self.has_products, self._multiplying = True, [product.operands[1] for product in factored.values()]
         own = tf.stack([tf.shape(product.operands[0], tf.int64)[0] for product in factored.values()])
         own *= tf.cast(self.has_rows, tf.int64)
         longest = tf.reduce_max(self._of_each(own, is_awaited=False), axis=0)
