@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Callable, Sequence
 
 from tensorhop.node.agent import seccomp
-from tensorhop.node.system import pipes, processes, sockets
+from tensorhop.node.system import pipes, port_owners, sockets
 from tensorhop.node.system.sockets import Address, SocketInfo
 
 #: Set in a job's `env`, it leaves the ports as TensorFlow opens them.
@@ -79,7 +79,7 @@ class PortGuard:
         for found in listeners:
             if found.port == self._port and found.is_open_to_all and found.inode not in self._seen:
                 self._seen.add(found.inode)
-                if holder := processes.find_socket(self._members(), found.inode):
+                if holder := port_owners.find_socket(self._members(), found.inode):
                     self._hold(*holder)
 
     def _hold(self, pid: int, descriptor: int) -> None:

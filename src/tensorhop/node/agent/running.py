@@ -26,7 +26,7 @@ from tensorhop.node.agent.port_guard import PortGuard
 from tensorhop.node.agent.task_log import TaskLog
 from tensorhop.node.protocol import messages
 from tensorhop.node.schedulers import node_scheduler
-from tensorhop.node.system import clocks, limits, processes, task_processes
+from tensorhop.node.system import clocks, limits, port_owners, processes, task_processes
 from tensorhop.task import channel
 
 _KILL_DELAY = 0.7
@@ -135,7 +135,7 @@ class RunningTask:
         if not self._interrupted.is_set():
             self._frozen = any(member.state == "T" for member in members)
         self._samples += 1
-        if self._samples & (self._samples - 1) == 0:  # ever more rarely, as reading the kernel's table is slow
+        if self._samples & (self._samples - 1) == 0:  # ever more rarely, as reading the kernel's table may be slow
             self._check_port()
         cpu = round(max(0.0, used - used_before) / max(now - then, 0.5), 2)
         notes = self._missed_hook() if used > _HOOK_CPU_SECONDS else []
@@ -225,7 +225,7 @@ class RunningTask:
 
     def _check_port(self) -> None:
         if not self._port_settled:
-            verdict = processes.stranger_listens(self._port, self.pid, str(self._private))
+            verdict = port_owners.stranger_listens(self._port, self.pid, str(self._private))
             self._port_settled, self._port_lost = verdict is not None, bool(verdict)
 
     def _report(self, cpu: float, memory: int, own_notes: Sequence[str] = ()) -> messages.Report:

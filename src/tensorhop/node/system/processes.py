@@ -1,17 +1,15 @@
-"""What /proc tells of processes: their use, their names and their sockets."""
+"""What /proc tells of processes: their use and their names."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from dataclasses import dataclass
-from typing import Collection, Iterator
+from typing import Collection
 
-from tensorhop.node.system.task_processes import all_pids, members, read, session_of, stat_fields
+from tensorhop.node.system.task_processes import all_pids, read, session_of, stat_fields
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_LISTENING = "0A"
 
 
 @dataclass(frozen=True)
@@ -67,42 +65,3 @@ def is_running(pid: int, word: str) -> bool:
     from tensorhop.node.system import commands
 
     return word in commands.run(["ps", "-ww", "-o", "command=", "-p", str(pid)], quiet=True).out
-
-
-def stranger_listens(port: int, session: int, folder: str) -> bool | None:
-    """Whether a process that is not the task's listens on the port. None if nothing listens."""
-    for uid, socket in _listeners(port):
-        if uid != os.getuid():
-            return True
-        own = members([session], folder)
-        if any(socket in _open_files(pid) for pid in own):
-            return False
-        owners = [pid for pid in all_pids() if socket in _open_files(pid)]
-        return bool(owners) and set(owners).isdisjoint(members([session], folder))
-    return None
-
-
-def _listeners(port: int) -> Iterator[tuple[int, str]]:
-    for table in ("tcp", "tcp6"):
-        for line in read(f"/proc/net/{table}").decode().splitlines()[1:]:
-            fields = line.split()
-            if fields[3] == _LISTENING and fields[1].endswith(f":{port:04X}"):
-                yield int(fields[7]), f"socket:[{fields[9]}]"
-
-
-def find_socket(pids: Collection[int], inode: int) -> tuple[int, int] | None:
-    """One of these processes that has the socket open, and its descriptor for it."""
-    for pid in pids:
-        with contextlib.suppress(OSError):
-            for descriptor in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    if os.readlink(f"/proc/{pid}/fd/{descriptor}") == f"socket:[{inode}]":
-                        return pid, int(descriptor)
-    return None
-
-
-def _open_files(pid: int) -> Iterator[str]:
-    with contextlib.suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
