@@ -166,8 +166,9 @@ def test_a_host_that_is_done_saving_when_the_limit_comes_does_not_make_the_run_c
     assert (ended["state"], ended["attempts"][0]["outcome"]) == ("succeeded", "time-limit")
 
 
-def test_a_killed_agent_is_replaced_within_the_job_or_with_its_shell_in_a_new_one(login):
-    run, found = start_counter(login, "grid", "restarts: 3\nrequeues: 1")
+@pytest.mark.parametrize("restarts", [1, 3])
+def test_a_killed_agent_is_replaced_within_the_job_or_with_its_shell_in_a_new_one(login, restarts):
+    run, found = start_counter(login, "grid", f"restarts: {restarts}\nrequeues: 1")
     host = found["tasks"][1]["host"]
     login.lab.run(host, ["kill", "-9", *pids(login, host, "join")])
     assert await_training(login, run, attempt=2)["scheduler_id"] == found["scheduler_id"]

@@ -107,7 +107,7 @@ def evicted(cause: str) -> Failure:
         TIME_LIMIT: ("the time limit was reached", "Raise `time`, or set `requeues` to go on in a new allocation."),
         "host-out-of-memory": ("the job used more memory than it had asked for", "Raise the roles' `memory`."),
         PREEMPTED: ("the job was preempted", "Set `requeues` to go on in a new allocation."),
-    }.get(cause, ("the allocation was lost with its supervisor", "Set `requeues` to go on in a new allocation."))
+    }.get(cause, ("the allocation was lost", "Set `requeues` to go on in a new allocation."))
     return Failure(cause, summary, fix=fix)
 
 

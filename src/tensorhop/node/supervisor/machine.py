@@ -260,7 +260,8 @@ class Machine:
             aborted = self._plan.mpi and silence is None
             self._halt(failures.world_broken(host, main[0]) if aborted else failures.lost(host, main, silence), KILL)
         for task in set(tasks) - self._task_table.main:
-            self._query_end_reason()
+            if self.phase is Phase.TRAINING:
+                self._query_end_reason()
             self._fail(task, failures.lost(host, [task], silence))
 
     def _check_timeouts(self) -> None:

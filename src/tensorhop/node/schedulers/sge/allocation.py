@@ -31,6 +31,8 @@ _DELETION_PATIENCE = 1.5
 _CLOCK_SLACK = 30
 # qrsh exits with more than this if Grid Engine saw its command die of a signal.
 _SIGNALLED = 128
+# For how many seconds qrsh may outlast its agent.
+_QRSH_LAG = 10
 
 
 def own_job() -> str | None:
@@ -99,7 +101,9 @@ class SgeAllocation(Allocation):
         super().__init__(plan)
         self._job = own_job() or ""
         self._limit, self._ends_at = math.inf, math.inf
-        self._is_seen_alive = self._is_seen_deleted = self._has_lost_task = False
+        self._is_deleted = self._outlived_warning = False
+        #: When the job was last seen not to be deleted, and when a command under qrsh first died of a signal.
+        self._unmarked_at, self._task_died_at = -math.inf, math.inf
         self._successor: str | None = None
         env_forwarding.adopt(RunFolder(plan.folder))
 
@@ -132,48 +136,56 @@ class SgeAllocation(Allocation):
         return left
 
     def verdict(self) -> str | None:
-        """The warning is the same for `qdel` and for every limit, so the job's state and the clock must tell.
-
-        The master also deletes a job by itself when a command under qrsh dies of a signal, or ends after a warning.
-        """
+        """The warning is the same for `qdel` and for every limit, so the job's state and the clock must tell."""
         left = self._ends_at - time.time()
         self._ask_for_state()
         is_at_limit = left < min(_CLOCK_SLACK, self._limit / 10)
-        if self._is_seen_deleted and not (is_at_limit or self._has_lost_task):
+        # The master itself deletes a job whose command under qrsh dies of a signal, or ends after a warning.
+        is_masters_doing = self._uses_qrsh and (is_at_limit or self._outlived_warning or self._has_lost_task)
+        if self._is_deleted and not is_masters_doing:
             return state.CANCELLED
-        if not self._is_ending:
+        if not (self.was_warned or self._is_deleted):
             return None
         if self.plan.policy.requeues:
             # Now, since the notice may run out before the tasks have stopped. `requeue` reports a failure.
             with contextlib.suppress(TensorhopError):
                 self._submit_successor()
-        if self._has_lost_task and not is_at_limit:
+        if self._has_lost_task and not (is_at_limit or self._outlived_warning):
             return state.NODE_LOST
         return state.PREEMPTED if _CLOCK_SLACK < left < math.inf else state.TIME_LIMIT
 
     def note_launcher_exit(self, code: int) -> None:
-        """`qdel` marks the job before it kills, so a job that outlived the agent was not deleted by its user."""
-        self._has_lost_task |= self.plan.launcher == "qrsh" and code > _SIGNALLED and self._is_seen_alive
+        if self._uses_qrsh and code > _SIGNALLED:
+            self._task_died_at = min(self._task_died_at, time.monotonic())
 
     @property
-    def _is_ending(self) -> bool:
-        return self.was_warned or self._is_seen_deleted
+    def _uses_qrsh(self) -> bool:
+        return self.plan.launcher == "qrsh" and len(granted_slots()) > 1
+
+    @property
+    def _has_lost_task(self) -> bool:
+        """`qdel` marks a job before it kills. So one that was unmarked at the loss of an agent was not deleted so."""
+        return abs(self._task_died_at - self._unmarked_at) < _QRSH_LAG
 
     def _ask_for_state(self) -> None:
         """A `qdel` that is missed would bring the run back as a new job."""
-        deadline, self._is_seen_alive = time.monotonic() + _DELETION_PATIENCE, False
+        deadline, was_warned = time.monotonic() + _DELETION_PATIENCE, self.was_warned
         while True:
+            is_answered = False
             with contextlib.suppress(TensorhopError):
-                own = [job for job in qstat.jobs(_QUERY_TIMEOUT) if job.id == self._job]
-                self._is_seen_deleted |= any(job.is_deleted for job in own)
-                self._is_seen_alive = not self._is_ending
-            if self._is_seen_deleted or not self.was_warned or time.monotonic() > deadline:
-                return
+                if any(job.id == self._job and job.is_deleted for job in qstat.jobs(_QUERY_TIMEOUT)):
+                    self._is_deleted = True
+                is_answered = True
+            if self._is_deleted or not self.was_warned or time.monotonic() > deadline:
+                break
             time.sleep(_DELETION_PATIENCE / 4)
+        if is_answered and not self._is_deleted:
+            self._unmarked_at = time.monotonic()
+            self._outlived_warning |= was_warned
 
     def requeue(self) -> None:
-        """By the script's exit code, which needs no word with the master. After a warning that code is ignored."""
-        if self._is_ending:
+        """By the script's exit code, which needs no word with the master. A job that is being ended cannot."""
+        if self.was_warned or self._is_deleted or self._has_lost_task:
             self._submit_successor()
             return
         try:
