@@ -25,6 +25,7 @@ from tests.lab import layout
 from tests.local import wait_until
 
 _ROUNDS = 3
+_MOST_GROWTH = 11
 
 
 def _compare(what, measure, large, small):
@@ -33,7 +34,7 @@ def _compare(what, measure, large, small):
     at_large, at_small = zip(*((measure(large), measure(small)) for _ in range(_ROUNDS)), strict=True)
     for column, (name, unit) in enumerate(names):
         ours, peer = (statistics.median(row[column] for row in rows) for rows in (at_large, at_small))
-        figure = ratio(f"{what}: {name}", ours, f"on {small}", peer, unit, at_most=round(large / small, 2))
+        figure = ratio(f"{what}: {name}", ours, f"on {small}", peer, unit, at_most=_MOST_GROWTH)
         yield replace(figure, target="< 300 MB", met=ours < 300) if unit == "MB" else figure
 
 
