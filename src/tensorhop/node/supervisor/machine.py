@@ -259,9 +259,10 @@ class Machine:
             self._query_end_reason()
             aborted = self._plan.mpi and silence is None
             self._halt(failures.world_broken(host, main[0]) if aborted else failures.lost(host, main, silence), KILL)
-        for task in set(tasks) - self._task_table.main:
-            if self.phase is Phase.TRAINING:
-                self._query_end_reason()
+        side = set(tasks) - self._task_table.main
+        if side and self.phase is Phase.TRAINING:
+            self._query_end_reason()
+        for task in side:
             self._fail(task, failures.lost(host, [task], silence))
 
     def _check_timeouts(self) -> None:

@@ -14,28 +14,27 @@ _LISTENING = "0A"
 
 def stranger_listens(port: int, session: int, folder: str) -> bool | None:
     """Whether a process that is not the task's listens on the port. None if nothing listens."""
-    for uid, socket in _listeners(port):
+    for uid, inode in _listeners(port):
         if uid != os.getuid():
             return True
-        own = members([session], folder)
-        if any(socket in _open_files(pid) for pid in own):
+        if find_socket(members([session], folder), inode):
             return False
-        owners = [pid for pid in all_pids() if socket in _open_files(pid)]
+        owners = [pid for pid in all_pids() if find_socket([pid], inode)]
         return bool(owners) and set(owners).isdisjoint(members([session], folder))
     return None
 
 
-def _listeners(port: int) -> Iterator[tuple[int, str]]:
-    """Each one's user, and its name among open files. Reading /proc's tables takes hundreds of times as long."""
+def _listeners(port: int) -> Iterator[tuple[int, int]]:
+    """Each one's user and inode. Reading /proc's tables takes hundreds of times as long."""
     with contextlib.suppress(OSError):
         if sockets.can_tell():
-            yield from ((each.uid, f"socket:[{each.inode}]") for each in sockets.listeners() if each.port == port)
+            yield from ((each.uid, each.inode) for each in sockets.listeners() if each.port == port)
             return
     for table in ("tcp", "tcp6"):
         for line in read(f"/proc/net/{table}").decode().splitlines()[1:]:
             fields = line.split()
             if fields[3] == _LISTENING and fields[1].endswith(f":{port:04X}"):
-                yield int(fields[7]), f"socket:[{fields[9]}]"
+                yield int(fields[7]), int(fields[9])
 
 
 def find_socket(pids: Collection[int], inode: int) -> tuple[int, int] | None:
@@ -47,10 +46,3 @@ def find_socket(pids: Collection[int], inode: int) -> tuple[int, int] | None:
                     if os.readlink(f"/proc/{pid}/fd/{descriptor}") == f"socket:[{inode}]":
                         return pid, int(descriptor)
     return None
-
-
-def _open_files(pid: int) -> Iterator[str]:
-    with contextlib.suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")

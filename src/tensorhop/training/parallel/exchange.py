@@ -132,7 +132,7 @@ class Exchange:
         factored = products.worth_sending(values, self._costs) if self._costs else {}
         if factored:
             self.has_products, self._multiplying = True, [product.operands[1] for product in factored.values()]
-            lengths = self._lengths(factored)
+        lengths = self._lengths(factored) if factored else {}
         carries_flags = self._summed_flags is None and not may_round
         if carries_flags:
             values.append(self._flags)

@@ -101,14 +101,16 @@ class SgeAllocation(Allocation):
         super().__init__(plan)
         self._job = own_job() or ""
         self._limit, self._ends_at = math.inf, math.inf
-        self._is_deleted = self._outlived_warning = False
+        self._uses_qrsh = self._is_deleted = self._outlived_warning = False
         #: When the job was last seen not to be deleted, and when a command under qrsh first died of a signal.
         self._unmarked_at, self._task_died_at = -math.inf, math.inf
         self._successor: str | None = None
         env_forwarding.adopt(RunFolder(plan.folder))
 
     def nodes(self) -> list[Node]:
-        placed = layout.place(self.plan.groups, granted_slots())
+        slots = granted_slots()
+        self._uses_qrsh = self.plan.launcher == "qrsh" and len(slots) > 1
+        placed = layout.place(self.plan.groups, slots)
         advice = "A `parallel_environment` with a fixed number of slots on each host avoids this."
         if placed.short_of_slots:
             self.notes.append(
@@ -157,10 +159,6 @@ class SgeAllocation(Allocation):
     def note_launcher_exit(self, code: int) -> None:
         if self._uses_qrsh and code > _SIGNALLED:
             self._task_died_at = min(self._task_died_at, time.monotonic())
-
-    @property
-    def _uses_qrsh(self) -> bool:
-        return self.plan.launcher == "qrsh" and len(granted_slots()) > 1
 
     @property
     def _has_lost_task(self) -> bool:
